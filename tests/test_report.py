@@ -7,6 +7,7 @@ from scipy import stats
 from support import as_json, tiny, write_config
 
 from depthjax.data import load
+from depthjax.report.charts import first_panels
 from depthjax.report.statistics import estimate
 from depthjax.report.tables import Table
 
@@ -46,6 +47,12 @@ def test_users_text_stays_text_in_tables():
     table = Table("t", "", "", ["a"], [[r"<b>|*x* \input{y} 5% $_"]])
     assert r"\<b\>\|\*x\* \\input{y} 5% \$\_" in table.markdown()
     assert r"\textbackslash{}input\{y\} 5\% \$\_" in table.latex()
+
+
+@pytest.mark.parametrize(("count", "notice"), [(16, ""), (20, "The first 16 of 20 panels")])
+def test_a_figure_says_when_it_leaves_out_panels(count, notice):
+    figure, grid = first_panels(list(map(str, range(count))), "x", "y")
+    assert (len(grid), figure.get_suptitle()) == (16, notice)
 
 
 def test_a_sweep_of_depth_size_and_source(cli, tmp_path):

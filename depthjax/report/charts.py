@@ -45,6 +45,16 @@ def split(rows: pd.DataFrame, keys: Sequence[str]) -> dict[str, pd.DataFrame]:
     return dict(list(rows.assign(title=titles).groupby("title", sort=False)))
 
 
+def first_panels(
+    titles: list[str], x: str, y: str, *, share: bool = True
+) -> tuple[Figure, list[Axes]]:
+    """As many panels as stay legible. The figure says so if that is not all of them."""
+    figure, grid = style.panels(titles[:MOST_PANELS], x, y, share=share)
+    if len(grid) < len(titles):
+        figure.suptitle(f"The first {len(grid)} of {len(titles)} panels", fontsize=9)
+    return figure, grid
+
+
 def laid_out(
     rows: pd.DataFrame, keys: Sequence[str], x: str, y: str
 ) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame, dict[str, Any]]]]:
@@ -57,9 +67,7 @@ def laid_out(
     unlike = errors.max() > 4 * errors.min()
     first = [key for key in keys[:1] if not (unlike and key in _NAMES)]
     series, panels = list(split(rows, first)), split(rows, keys[len(first) :])
-    figure, grid = style.panels(list(panels)[:MOST_PANELS], x, y, share=not unlike)
-    if len(panels) > MOST_PANELS:
-        figure.suptitle(f"The first {MOST_PANELS} of {len(panels)} panels", fontsize=9)
+    figure, grid = first_panels(list(panels), x, y, share=not unlike)
     return figure, (
         (axes, part, style.look(series.index(name)) | {"label": name or None})
         for axes, panel in zip(grid, panels.values(), strict=False)

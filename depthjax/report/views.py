@@ -180,11 +180,11 @@ class Views:
         if not terms:
             return
         sources = self.own.source.unique()
-        pairs = list(itertools.product(sources, terms))[: charts.MOST_PANELS]
+        pairs = list(itertools.product(sources, terms))
         titles = [f"{term}, on {source}" if len(sources) > 1 else term for source, term in pairs]
-        figure, grid = style.panels(titles, "log₁₀ of the term", self.gap[1])
+        figure, grid = charts.first_panels(titles, "log₁₀ of the term", self.gap[1])
         series = charts.split(self.own, self._others(self.own, "source")[:1])
-        for axes, (source, term) in zip(grid, pairs, strict=True):
+        for axes, (source, term) in zip(grid, pairs, strict=False):
             for index, (name, rows) in enumerate(series.items()):
                 part = rows[rows.source == source]
                 logs = self.measures[term].reindex(part.index) / math.log(10)
