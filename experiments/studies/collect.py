@@ -61,6 +61,7 @@ if __name__ == "__main__":
     each_run(outcome).to_csv(home / "runs.csv", index=False, float_format="%.9g")
     records = [folder.record(run_id) for run_id in {entry["run_id"] for entry in outcome.entries}]
     kept = {key: report[key] for key in ("unfinished", "cells", "comparisons", "complexity")}
-    minutes = sum(record["seconds"] for record in records if record) / 60 / host.cores()
+    at_once = min(host.cores(), len(records))
+    minutes = sum(record["seconds"] for record in records if record) / 60 / at_once
     about = {"minutes": round(minutes), "divergences": divergences(outcome)}
     (home / "report.json").write_text(files.to_json(about | kept, None) + "\n", encoding="utf-8")

@@ -20,12 +20,13 @@ from evidence import (
     negative,
     points,
 )
+from scipy import optimize
 
 from depthjax.report.statistics import Estimate
 
 GAP = "balanced_gap"
 SETS = {"lfw": "LFW", "utkface": "UTKFace", "fairface": "FairFace"}
-EXPONENTS = np.linspace(-8, 12, 401)
+EXPONENTS = -8, 12
 
 
 def converged(study: Study) -> pd.DataFrame:
@@ -42,15 +43,17 @@ def between(rows: pd.DataFrame, key: str, one: float, other: float) -> Estimate:
 def collapse(rows: pd.DataFrame) -> float:
     """The p at which one parabola in log(size/depthᵖ) fits each pair of sets' gaps best."""
     means = rows.groupby(["source", "test_set", "depth", "size"])[GAP].mean().reset_index()
-    misfits = np.zeros(len(EXPONENTS))
-    for _, pair in means.groupby(["source", "test_set"]):
-        size, depth, gap = (
-            np.log(pair["size"].to_numpy()),
-            np.log(pair.depth.to_numpy()),
-            pair[GAP].to_numpy(),
-        )
-        misfits += [np.polyfit(size - p * depth, gap, 2, full=True)[1].sum() for p in EXPONENTS]
-    return float(EXPONENTS[misfits.argmin()])
+    pairs = [
+        (*np.log(pair[["size", "depth"]].to_numpy()).T, pair[GAP].to_numpy())
+        for _, pair in means.groupby(["source", "test_set"])
+    ]
+
+    def misfit(p: np.ndarray) -> float:
+        fits = (np.polyfit(size - p * depth, gap, 2, full=True) for size, depth, gap in pairs)
+        return sum(fit[1].sum() for fit in fits)
+
+    # A grid, then polished: the jackknife would magnify a grid's rounding.
+    return float(optimize.brute(misfit, [EXPONENTS], Ns=101)[0])
 
 
 def exponent(rows: pd.DataFrame, where: str, study: Study) -> Claim:
@@ -129,8 +132,8 @@ def faces(study: Study) -> Iterator[Claim]:
 
 def two_classes(study: Study) -> Iterator[Claim]:
     rows = converged(study)
-    for part in (rows, rows[rows["size"] >= 10 * rows.depth**4]):
-        yield exponent(part, "CIFAR-10 vehicles against animals", study)
+    yield exponent(rows, "CIFAR-10 at all sizes", study)
+    yield exponent(rows[rows["size"] >= 10 * rows.depth**4], "CIFAR-10 from β = 10", study)
 
 
 def dropout(study: Study) -> Iterator[Claim]:
