@@ -16,6 +16,11 @@ from evidence import HOME, Claim, Study, is_collected
 from depthjax.report.tables import Table
 
 PENALTIES = {"sun_mnist": "MNIST", "sun_cifar": "CIFAR-10"}
+TABLE_1 = {  # each study's set and network
+    "sun_mnist": ("MNIST", "lenet"),
+    "sun_cifar_full": ("CIFAR-10", "cifar10_full"),
+    "sun_cifar": ("CIFAR-10", "cifar10_quick"),
+}
 JUDGES = {
     "sun": {
         **{study: functools.partial(sun.penalties, name=name) for study, name in PENALTIES.items()},
@@ -40,12 +45,12 @@ def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
         ]
         found[paper] = [field.capitalize() for field in Claim._fields], list(map(list, claims))
     found["table 1"] = (
-        ["Set", "Loss", "Paper (%)", "Ours (%)", "λ", "Seeds"],
+        ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
         [
             row
-            for s, name in PENALTIES.items()
+            for s, labels in TABLE_1.items()
             if s in studies
-            for row in sun.table_one(studies[s], name)
+            for row in sun.table_one(studies[s], *labels)
         ],
     )
     found["depths"] = (

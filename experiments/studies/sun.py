@@ -25,16 +25,15 @@ TABLE_1 = {
 SETS = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
 
 
-def table_one(study: Study, name: str) -> list[list[str]]:
+def table_one(study: Study, name: str, network: str) -> list[list[str]]:
     rows = []
-    for penalty, part in study.rows.groupby("penalty", sort=False):
-        errors, weight = (
-            100 * part.test_error,
-            "–" if penalty == "none" else f"{part.weight.iloc[0]:g}",
-        )
+    swept = study.rows if "penalty" in study.rows else study.rows.assign(penalty="none")
+    for penalty, part in swept.groupby("penalty", sort=False):
+        errors = 100 * part.test_error
+        weight = "–" if penalty == "none" else f"{part.weight.iloc[0]:g}"
         paper = "{:.3f} ± {:.3f}".format(*TABLE_1[name][penalty])
-        ours = f"{errors.mean():.3f} ± {errors.std():.3f}"
-        rows.append([name, LOSSES[penalty], paper, ours, weight, str(len(part))])
+        ours = f"{errors.mean():.3f}" + (f" ± {errors.std():.3f}" if len(part) > 1 else "")
+        rows.append([name, LOSSES[penalty], paper, ours, network, weight, str(len(part))])
     return rows
 
 
@@ -45,8 +44,8 @@ def penalties(study: Study, name: str) -> Iterator[Claim]:
         claimed = (TABLE_1[name][penalty][0] - TABLE_1[name]["none"][0]) / 100
         low, high = found["interval"]
         verdict = HOLDS if high < 0 else FAILS if low > claimed else UNDECIDED
-        if high < 0 and low > claimed:
-            verdict += ", by less than claimed"
+        if low > claimed:
+            verdict += ", by less than claimed" if high < 0 else " at the size claimed"
         ours = spanned(found["difference"], found["interval"], 3)
         seeds = spanned(0, found["runs_only_interval"], 3).partition(" ")[2]
         title = f"Table 1, {name}: {LOSSES[penalty]} has a lower test error than C"
