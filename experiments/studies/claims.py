@@ -5,7 +5,6 @@
 Each table stands between <!-- NAME --> and <!-- end -->.
 """
 
-import functools
 import re
 import sys
 
@@ -15,15 +14,11 @@ from evidence import HOME, Claim, Study, is_collected
 
 from depthjax.report.tables import Table
 
-PENALTIES = {"sun_mnist": "MNIST", "sun_cifar": "CIFAR-10"}
-TABLE_1 = {  # each study's set and network
-    "sun_mnist": ("MNIST", "lenet"),
-    "sun_cifar_full": ("CIFAR-10", "cifar10_full"),
-    "sun_cifar": ("CIFAR-10", "cifar10_quick"),
-}
+NETWORKS = {"sun_mnist": "lenet", "sun_cifar_full": "cifar10_full", "sun_cifar": "cifar10_quick"}
 JUDGES = {
     "sun": {
-        **{study: functools.partial(sun.penalties, name=name) for study, name in PENALTIES.items()},
+        "sun_mnist": sun.penalties,
+        "sun_cifar": sun.penalties,
         "sun_cifar_full": sun.full_network,
         "sun_depth": sun.depths,
     },
@@ -48,9 +43,9 @@ def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
         ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
         [
             row
-            for s, labels in TABLE_1.items()
+            for s, network in NETWORKS.items()
             if s in studies
-            for row in sun.table_one(studies[s], *labels)
+            for row in sun.table_one(studies[s], network)
         ],
     )
     found["depths"] = (

@@ -25,8 +25,8 @@ TABLE_1 = {
 SETS = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
 
 
-def table_one(study: Study, name: str, network: str) -> list[list[str]]:
-    rows = []
+def table_one(study: Study, network: str) -> list[list[str]]:
+    name, rows = SETS[study.rows.source.iloc[0]], []
     swept = study.rows if "penalty" in study.rows else study.rows.assign(penalty="none")
     for penalty, part in swept.groupby("penalty", sort=False):
         errors = 100 * part.test_error
@@ -37,9 +37,9 @@ def table_one(study: Study, name: str, network: str) -> list[list[str]]:
     return rows
 
 
-def penalties(study: Study, name: str) -> Iterator[Claim]:
+def penalties(study: Study) -> Iterator[Claim]:
     rows, trials = study.rows, study.read("tuning")
-    plain = rows[rows.penalty == "none"]
+    name, plain = SETS[rows.source.iloc[0]], rows[rows.penalty == "none"]
     for penalty, found in zip(("margin", "pairwise"), study.report["comparisons"], strict=True):
         claimed = (TABLE_1[name][penalty][0] - TABLE_1[name]["none"][0]) / 100
         low, high = found["interval"]
