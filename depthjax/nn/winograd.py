@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from depthjax.nn.separable import Maps, along_height, along_width, separably, settled
+from depthjax.nn.separable import Maps, along_height, along_width, framed, separably, settled
 
 
 class _Rule(NamedTuple):
@@ -44,44 +44,50 @@ def winograd(x: Maps, kernel: Array, stride: int) -> Maps:
 
 
 def _forward(x: Maps, kernel: Array, stride: int) -> tuple[Maps, tuple[Maps, Array, Array]]:
-    (down, up), (across, back) = (_bases(side, stride) for side in x.shape[:2])
-    g = _RULES[stride].g.astype(x.dtype)
-    # Tiles are (basis down, row of tiles, basis across) by (column of tiles, batch) by channels.
+    rule, down, (across, back) = _RULES[stride], _down(len(x), stride), _across(x.shape[1], stride)
+    g, rows = rule.g, len(down) // len(rule.g)
+    # Tiles are (row of tiles, basis down, basis across) by (column of tiles, batch) by channels.
     tiles = separably(down, across, settled(x)).reshape(len(down) * len(g), -1, x.shape[-1])
-    kernels = jnp.einsum("ai,bj,ijcf->abcf", g, g, kernel, precision="highest")
-    kernels = jnp.repeat(kernels, len(down) // len(g), 0).reshape(-1, *kernel.shape[2:])
+    kernels = along_height(np.kron(g, g), kernel.reshape(-1, *kernel.shape[2:]))
+    kernels = jnp.tile(kernels, (rows, 1, 1))
     products = lax.batch_matmul(tiles, lax.optimization_barrier(kernels))
-    y = _untiled(up, back, products, x.shape[2])
-    return y, (x, tiles, kernels)  # of x, only the shape is used
+    y = along_width(rule.a, products.reshape(rows, len(g), -1))  # down each row of tiles
+    y = along_width(back, y.reshape(-1, len(across), x.shape[2], kernel.shape[-1]))
+    return y[: -(-len(x) // stride)], (x, tiles, kernels)  # of x, only the shape is used
 
 
 def _backward(stride: int, saved: tuple[Maps, Array, Array], cotangent: Maps) -> tuple[Maps, Array]:
     x, tiles, kernels = saved
-    (down, up), (across, back) = (_bases(side, stride) for side in x.shape[:2])
-    g = _RULES[stride].g.astype(x.dtype)
-    slopes = separably(up.T, back.T, settled(cotangent)).reshape(*tiles.shape[:2], -1)
+    rule, down, (across, back) = _RULES[stride], _down(len(x), stride), _across(x.shape[1], stride)
+    g, rows = rule.g, len(down) // len(rule.g)
+    whole = framed(cotangent, [(0, rows * len(rule.a) - len(cotangent)), (0, 0)], 0)
+    slopes = along_width(back.T, settled(whole)).reshape(rows, len(rule.a), -1)
+    slopes = along_width(rule.a.T, slopes).reshape(*tiles.shape[:2], -1)
     by_tiles = lax.batch_matmul(slopes, lax.optimization_barrier(kernels.swapaxes(1, 2)))
     by_kernels = jnp.einsum("tnc,tnf->tcf", tiles, slopes)
-    by_kernels = by_kernels.reshape(len(g), -1, len(g), *kernels.shape[1:]).sum(1)
-    by_kernel = jnp.einsum("ai,bj,abcf->ijcf", g, g, by_kernels, precision="highest")
-    return _untiled(down.T, across.T, by_tiles, x.shape[2]), by_kernel
+    by_kernel = along_height(np.tile(np.kron(g, g).T, rows), by_kernels)
+    by_tiles = by_tiles.reshape(len(down), len(across), *x.shape[2:])
+    return along_height(down.T, along_width(across.T, by_tiles)), by_kernel.reshape(
+        3, 3, *kernels.shape[1:]
+    )
 
 
 winograd.defvjp(_forward, _backward)
 
 
-def _untiled(down: np.ndarray, across: np.ndarray, tiles: Array, batch: int) -> Maps:
-    maps = tiles.reshape(down.shape[1], across.shape[1], batch, -1)
-    return along_height(down, along_width(across, maps))
+def _down(side: int, stride: int) -> np.ndarray:
+    """B for all the tiles of a column, tile by tile. So A needs only one tile's rows."""
+    return _banded(_RULES[stride].b, np.arange(-1, side - 1, 4), side).reshape(-1, side)
 
 
-def _bases(side: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """B and A for all the tiles of an axis at once. Whatever is off the map is left out."""
-    rule, tiles = _RULES[stride], np.arange(-(-side // 4))
+def _across(side: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """B and A for all the tiles of a row, basis by basis. So those tiles share a product."""
+    rule, tiles, outputs = _RULES[stride], np.arange(-(-side // 4)), -(-side // stride)
+    b, a = _banded(rule.b, 4 * tiles - 1, side), _banded(rule.a.T, len(rule.a) * tiles, outputs)
+    return b.swapaxes(0, 1).reshape(-1, side), a.swapaxes(0, 1).reshape(-1, outputs).T
 
-    def banded(matrix: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
-        picks = np.arange(matrix.shape[1])[:, None, None] + starts[:, None] == np.arange(length)
-        return np.tensordot(matrix, picks, 1).reshape(-1, length)
 
-    outputs = -(-side // stride)
-    return banded(rule.b, 4 * tiles - 1, side), banded(rule.a.T, len(rule.a) * tiles, outputs).T
+def _banded(matrix: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """`matrix` with its columns moved to each start. Whatever is off the map is left out."""
+    places = starts[:, None, None] + np.arange(matrix.shape[1])[:, None]
+    return matrix @ (places == np.arange(length))
