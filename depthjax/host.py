@@ -1,5 +1,6 @@
 """What this machine offers: cores, GPUs, memory, a cache folder and a place for messages."""
 
+import contextlib
 import ctypes
 import hashlib
 import itertools
@@ -99,6 +100,17 @@ def cache_compilations() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(compilation_cache()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """JAX computes in float64, and on the CPU: a TPU only imitates it, and most GPUs crawl."""
+    import jax
+
+    allowed = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
+    cpu = jax.local_devices(backend="cpu")[0] if "cpu" in allowed else None
+    with jax.enable_x64(), jax.default_device(cpu):
+        yield
 
 
 def in_bytes(count: float) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,14 @@ TINY = {
     "data": {"source": "digits"},
     "model": {"name": "mlp", "depth": 2, "units": 16},
     "train": {"steps": 60, "learning_rate": 0.01},
+}
+
+CONV = {
+    "name": "custom",
+    "layers": [
+        *tomllib.loads((ROOT / "configs/quickstart.toml").read_text())["model"]["layers"][:4],
+        {"type": "dropout"},
+    ],
 }
 
 

@@ -15,6 +15,7 @@ from support import command, in_process, tiny, write_config
 import depthjax
 from depthjax.errors import StorageError
 from depthjax.store import checkpoints
+from depthjax.sweep.background import Background
 from depthjax.training.loop import Group
 
 SWEEP = tiny(
@@ -101,8 +102,8 @@ def test_a_cluster_gives_the_same_results(tmp_path, undisturbed):
 def interrupted(train, monkeypatch, tmp_path):
     """A folder in which the first run was stopped, with two checkpoints."""
 
-    def train_a_little(self):
-        for count, finished in enumerate(whole(self)):
+    def train_a_little(self, **options):
+        for count, finished in enumerate(whole(self, **options)):
             if count == 3:
                 raise KeyboardInterrupt
             yield finished
@@ -110,6 +111,7 @@ def interrupted(train, monkeypatch, tmp_path):
     whole = Group.train
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Group, "train", train_a_little)
+        patch.setattr(Background, "submit", lambda _, task, *arguments: task(*arguments))
         train(SWEEP | {"seeds": 1, "sweep": {}, "compute": {"checkpoint_seconds": 0}})
     return sorted(tmp_path.glob("out/runs/*/checkpoint-*"))
 

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import flax.linen as nn
 import jax
@@ -10,7 +9,7 @@ import pytest
 from hypothesis import given as for_all
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from support import ROOT, assert_golden, golden, in_process, jobs_of, tiny, write_config
+from support import CONV, ROOT, assert_golden, golden, jobs_of, tiny
 
 import depthjax
 from depthjax import bounds
@@ -18,31 +17,9 @@ from depthjax.config.reading import read_config
 from depthjax.config.schema import Train
 from depthjax.data import load
 from depthjax.jobs import recipe
-from depthjax.sweep import members
-from depthjax.training import augmentation, mapping, optimizers
-from depthjax.training.layout import Layout
-from depthjax.training.loop import Group
+from depthjax.training import augmentation, optimizers
 from depthjax.training.program import Batch
 from depthjax.training.projection import limit_units
-
-STACK = read_config(ROOT / "configs" / "quickstart.toml").written["model.layers"][:4]
-CONV = {"name": "custom", "layers": [*STACK, {"type": "dropout"}]}
-
-
-def group(config, layout, chosen=slice(None)):
-    jobs = jobs_of(config)[chosen]
-    return Group(jobs[0].built.program, layout, [members.member(job, None)[0] for job in jobs])
-
-
-def trained(group):
-    ended = (member for done in group.train() for member in done)
-    return sorted(ended, key=lambda member: (member.hyper.values.rate, member.hyper.seed[0]))
-
-
-def assert_alike(one, other):
-    assert (one.status, len(one.history)) == (other.status, len(other.history))
-    for a, b in zip(*(jax.tree.leaves(m.state.variables) for m in (one, other)), strict=True):
-        np.testing.assert_allclose(a, b, atol=2e-5)
 
 
 @golden("caffe_sgd")
@@ -84,47 +61,6 @@ def test_augmentation_only_mirrors_and_moves():
         np.array(augmentation.augmented(images, jax.random.key(0), ["flip", "shift"]))
     )
     assert len(rows) == 64 and set(rows) == {2, 3, 4} and set(columns) == {1, 2, 3, 4, 5, 6}
-
-
-def test_the_accelerators_form_matches_seeds_trained_alone_and_lowers_for_cuda_and_tpu():
-    config = tiny(
-        seeds=3, model=CONV, train={"steps": 4, "optimizer": "sgd"}, loss={"penalty": "margin"}
-    )
-    together = group(config | {"compute": {"lowering": "native"}}, Layout(4, chunk=4))
-    batches = np.zeros((4, 4, 64), np.int32)
-    arguments = together.state, together.hyper, together.stored, batches, batches, np.int32(4)
-    exported = jax.export.export(
-        mapping.stepper(together.program, together.layout).jitted, platforms=["cuda", "tpu"]
-    )(*arguments)
-    assert "stablehlo.convolution" in exported.mlir_module() and "while" in exported.mlir_module()
-    for seed, member in enumerate(trained(together)):
-        assert_alike(member, trained(group(config, Layout(), slice(seed, seed + 1)))[0])
-
-
-def test_each_seed_stops_by_itself_and_divergence_stays_with_its_own():
-    train = {"stop_at_error": 0.3, "check_every": 2, "optimizer": "sgd"}
-    config = tiny(seeds=2, train=train, sweep={"train.learning_rate": [1e-9, 0.1, 1e30]})
-    layout = Layout(6, shrinks=True)
-    ended = trained(shrinking := group(config, layout))
-    assert [member.status for member in ended[::2]] == ["not_converged", "ok", "diverged"]
-    assert shrinking.layout.per_device < 6 and len(ended[2].history) < 60
-    for index in (2, 3):
-        alone = group(config, replace(layout, per_device=1), slice(index, index + 1))
-        assert_alike(ended[index], trained(alone)[0])
-
-
-def test_seeds_shard_over_devices(tmp_path, train):
-    config = tiny(seeds=5, train={"steps": 10}, compute={"seeds_per_device": 2})
-    devices = {"JAX_NUM_CPU_DEVICES": "3"}
-    path = write_config(tmp_path, config)
-    plan = in_process("run", path, "--dry-run", "--json", env=devices)
-    assert json.loads(plan.stdout)["cells"][0]["seeds_per_group"] == 6
-    in_process("run", path, "--out", tmp_path / "three", "--no-report", env=devices, check=True)
-    for run_id in train(config).run_id:
-        one, other = (
-            depthjax.load_run(tmp_path / name, run_id).variables for name in ("out", "three")
-        )
-        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), one, other)
 
 
 def test_weight_zero_is_plain_cross_entropy(train, tmp_path):

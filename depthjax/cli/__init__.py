@@ -21,6 +21,7 @@ _COMMANDS = (
     "measure",
     "advise",
     "predict",
+    "check",
 )
 
 app = typer.Typer(

@@ -115,7 +115,8 @@ def batch_indices(
     """The examples of steps `start` to `stop`: endless passes over `subset`, each reshuffled."""
     first, last, size = start * batch_size, stop * batch_size, len(subset)
     passes = range(first // size, (last - 1) // size + 1)
-    stream = np.concatenate(
-        [np.random.RandomState([seed, 2, n]).permutation(subset) for n in passes]
-    )
-    return stream[first % size :][: last - first].reshape(-1, batch_size)
+    random, orders = np.random.RandomState(0), []
+    for number in passes:
+        random.seed([seed, 2, number])  # ten times faster than making a new one
+        orders.append(random.permutation(subset))
+    return np.concatenate(orders)[first % size :][: last - first].reshape(-1, batch_size)

@@ -22,7 +22,7 @@ from depthjax.store.runs import RunStore
 from depthjax.sweep import members, recording
 from depthjax.sweep.progress import Progress
 from depthjax.sweep.training import Session
-from depthjax.training.layout import Layout
+from depthjax.training.layout import Layout, Room
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Executor:
     config_folder: str | None = None
     on_curves: Callable[[], None] = lambda: None
     _auditor: Auditor = field(default_factory=Auditor)
+    _room: Room = field(default_factory=Room)
 
     def execute(
         self, jobs: Sequence[Job], *, test: bool = True, seconds: float | None = None
@@ -54,7 +55,9 @@ class Executor:
                     time.sleep(0.5)  # another process has these; take over if it dies
         for job in todo if test else ():  # cells that differ only in their test sets share an id
             with self._failing([job]):
-                if record := self.trained(job):
+                record = self.store.record(job.id)
+                is_lacking = record and (self._untested(job, record) or self._unaudited(job))
+                if record and is_lacking and self.store.is_whole(record):
                     self._test(job, record)
         for job in set(jobs) - set(todo):  # in case it was killed just before that
             self.store.tidy(job.id)
@@ -135,15 +138,24 @@ class Executor:
         self, jobs: list[Job], layout: Layout, progress: Progress, stop: threading.Event, test: bool
     ) -> None:
         waiting = list(jobs)
+
+        def finish(job: Job, record: Record) -> None:
+            if test:
+                self._test(job, record)
+            else:
+                self.store.tidy(job.id)
+            waiting.remove(job)
+            progress.finished(job, _outcome(record))
+
+        def train_group(layout: Layout, some: list[Job]) -> None:
+            session = Session(self.store, self.compute, progress, stop, self.on_curves, finish)
+            session.train(some, layout, test, self.config_folder)
+
         with self._failing(waiting):
-            session = Session(self.store, self.compute, progress, stop, self.on_curves)
-            for job, record in session.train(jobs, layout, test, self.config_folder):
-                if test:
-                    self._test(job, record)
-                else:
-                    self.store.tidy(job.id)
-                waiting.remove(job)
-                progress.finished(job, _outcome(record))
+            program = jobs[0].built.program
+            self._room.work_off(
+                program, layout, lambda: [] if stop.is_set() else waiting, train_group
+            )
         for job in () if stop.is_set() else waiting:
             progress.finished(job, "failed")
 

@@ -1,5 +1,6 @@
 """From a trained member to its record, and from a record to its errors on a test set."""
 
+import functools
 import importlib.metadata
 import platform
 from typing import Any
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 import depthjax
+from depthjax import host
 from depthjax.calibration import calibrate, calibration_error
 from depthjax.config import models
 from depthjax.config.cells import plain
@@ -35,7 +37,8 @@ def record(
     """
     (variables, kept_step), scaling = KeepBest.kept(member), member.hyper.fitted
     division, built, subset = job.division, job.built, job.subset
-    trained = _scores(job, variables, scaling, subset)
+    network = evaluation.Networks.one(built.program.model, variables, scaling)
+    trained = network.scores({0: subset.examples})[0]
     diverged = member.status == "diverged" or np.isnan(trained.margins).any()
     if diverged:
         variables = spoilt(variables)
@@ -46,10 +49,12 @@ def record(
         "margins": trained.margins,
         "softmax_margins": trained.softmax_margins,
     }
-    if validation and job.role == "run":  # so that `predict` has it wherever the data has gone
-        network = evaluation.Networks.one(built.program.model, variables, scaling)
-        logits = [block[0][0] for block in network.logits_in_blocks({0: validation.examples})]
-        arrays["calibration"] = np.array(calibrate(np.concatenate(logits), validation.labels))
+    validation_error = None
+    if validation:
+        logits = network.logits({0: validation.examples})[0]
+        validation_error = evaluation.score(logits, validation.labels).error
+        if job.role == "run":  # so that `predict` has it wherever the data has gone
+            arrays["calibration"] = np.array(calibrate(logits, validation.labels))
     if not built.posterior:
         arrays["initial_sizes"] = initial_sizes
     if not built.architecture and not diverged:
@@ -83,7 +88,7 @@ def record(
         train_size=job.size,
         train_error=None if diverged else trained.error,
         validation_size=None if division.validation is None else len(division.validation),
-        validation_error=_scores(job, variables, scaling, validation).error if validation else None,
+        validation_error=validation_error,
         value_range=(division.form.low, division.form.high),
         encoding=division.encoding,
         extractor=division.extractor,
@@ -136,7 +141,7 @@ def _sampled(job: Job, member: Member) -> Sampled:
     )
     assert posterior and options
     prior = _scores(job, {"params": member.variables["prior"]}, member.hyper.fitted, part)
-    with jax.enable_x64():
+    with host.in_float64():
         kl = float(posterior.kl(member.variables))
     return Sampled(
         kl=kl,
@@ -158,6 +163,7 @@ def _curve(history: np.ndarray) -> np.ndarray:
     return np.array(rows, np.float32).reshape(-1, 3)
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     libraries = {
         name: importlib.metadata.version(name) for name in ("jax", "flax", "optax", "numpy")

@@ -2,10 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
+import numpy as np
 
 from depthjax import host
 from depthjax.config.schema import Compute
@@ -15,6 +17,7 @@ from depthjax.store import checkpoints
 from depthjax.store.records import Record
 from depthjax.store.runs import RunStore
 from depthjax.sweep import members, recording
+from depthjax.sweep.background import Background
 from depthjax.sweep.board import Board
 from depthjax.sweep.progress import Progress
 from depthjax.training.layout import Layout
@@ -24,19 +27,23 @@ from depthjax.training.picking import Picking
 
 @dataclass
 class Session:
+    """`on_record` is called once a job's record is stored. Files are written in the background."""
+
     store: RunStore
     compute: Compute
     progress: Progress
     stop: threading.Event
     on_curves: Callable[[], None]
+    on_record: Callable[[Job, Record], None]
     _jobs: dict[Member, Job] = field(default_factory=dict)
     _points: dict[Member, int] = field(default_factory=dict)  # of its curves that are on disk
     _saved: float = field(default_factory=time.monotonic)
+    _background: Background = field(default_factory=Background)
 
     def train(
         self, jobs: Sequence[Job], layout: Layout, may_test: bool, config_folder: str | None
-    ) -> Iterator[tuple[Job, Record]]:
-        """Yields each job once its record is stored. Told to stop, it saves and returns."""
+    ) -> None:
+        """Told to stop, it saves and returns."""
         norms, started = {}, time.monotonic()
         for job in jobs:
             self.store.discard(job.id)
@@ -44,30 +51,28 @@ class Session:
             self._restore(job, member)
             self._jobs[member] = job
         group = Group(jobs[0].built.program, layout, list(self._jobs))
-        initial = {
-            member: probes.sizes(state.variables)
-            for member, state in zip(group.members, group.initial_states(), strict=True)
-        }
-        with Board(self.store.path.parent if self.compute.tensorboard else None) as board:
-            for finished in group.train():
+        sizes = (probes.sizes(state.variables) for state in group.initial_states())
+        initial = dict(zip(self._jobs, sizes, strict=True))
+        board = Board(self.store.path.parent if self.compute.tensorboard else None)
+        with self._background, board:
+            for finished in group.train(wants_rest=self._is_due):
                 for member in (*finished, *group.active):
                     self._show(member, board)
                 for member in finished:
-                    job = self._jobs[member]
                     if not self._sample(group, member):
                         return
-                    seconds = round(time.monotonic() - started, 2)
                     about = {
-                        "inputs": norms[job],
-                        "seconds": seconds,
+                        "inputs": norms[self._jobs[member]],
+                        "seconds": round(time.monotonic() - started, 2),
                         "config_folder": config_folder,
                     }
-                    yield (
-                        job,
-                        self.store.save(*recording.record(job, member, initial[member], about)),
-                    )
+                    self._background.submit(self._record, member, initial[member], about)
                 if not self._goes_on(group):
                     return
+
+    def _record(self, member: Member, initial_sizes: np.ndarray, about: dict[str, Any]) -> None:
+        job = self._jobs[member]
+        self.on_record(job, self.store.save(*recording.record(job, member, initial_sizes, about)))
 
     def _restore(self, job: Job, member: Member) -> None:
         home = self.store.home(job.id)
@@ -85,8 +90,8 @@ class Session:
         curves = recording.curves(member)
         if len(curves.points) > self._points.get(member, 0):
             self._points[member] = len(curves.points)
-            self.store.write(job.id, "curves", curves)
-            self.on_curves()
+            self._background.submit(self.store.write, job.id, "curves", curves)
+            self._background.submit(self.on_curves)
         board.show(job, member.history, curves)
         self.progress.at(job, member.history, curves)
 
@@ -99,13 +104,18 @@ class Session:
             return all(self._goes_on(group, member) for _ in counting)
         return True
 
+    def _is_due(self) -> bool:
+        """Whether to save a checkpoint. None is queued behind another, unless it is the last."""
+        is_old = time.monotonic() - self._saved >= self.compute.checkpoint_seconds
+        return (self._background.is_idle() and is_old) or self.stop.is_set()
+
     def _goes_on(self, group: Group, *finished: Member) -> bool:
-        """Saves a checkpoint if one is due."""
         stopping = self.stop.is_set()
-        if stopping or time.monotonic() - self._saved >= self.compute.checkpoint_seconds:
-            group.snapshot(group.active)
-            for member in (*group.active, *finished):
-                home = self.store.home(self._jobs[member].id)
-                checkpoints.save(home, member.taken, (member.state, member.history), member.notes)
-            self._saved = time.monotonic()
+        if not (self._is_due() and group.is_at_rest):
+            return True
+        group.snapshot(group.active)
+        for member in (*group.active, *finished):
+            home, tree = self.store.home(self._jobs[member].id), (member.state, member.history)
+            self._background.submit(checkpoints.save, home, member.taken, tree, dict(member.notes))
+        self._saved = time.monotonic()
         return not stopping

@@ -20,14 +20,10 @@ class StopAtError(Check):
 
     @classmethod
     def make(cls, group: Group, due: Mapping[Member, Any]) -> None:
-        wrong = dict.fromkeys(due, 0)
-        for block in group.scores_in_blocks({member: member.examples for member in due}):
-            counts = {member: count + block[member].wrong.sum() for member, count in wrong.items()}
-            wrong = {m: n for m, n in counts.items() if n / len(m.examples.rows) < due[m].error}
-            if not wrong:  # none can be below any more
-                break
-        for member in due:
-            member.status = "ok" if member in wrong else member.status and "not_converged"
+        limits = {member: check.error for member, check in due.items()}
+        for member, found in group.tallies({m: m.examples for m in due}, limits).items():
+            is_below = found.error < limits[member]
+            member.status = "ok" if is_below else member.status and "not_converged"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +34,7 @@ class KeepBest(Check):
 
     @classmethod
     def make(cls, group: Group, due: Mapping[Member, Any]) -> None:
-        found = group.scores({member: check.examples for member, check in due.items()})
+        found = group.tallies({member: check.examples for member, check in due.items()})
         better = [m for m in due if found[m].error < m.notes.get("best_error", np.inf)]
         group.snapshot(better)
         for member in better:
@@ -70,9 +66,9 @@ class Watch(Check):
             for name, examples in check.sets.items():
                 together.setdefault((name, id(examples.stored)), {})[member] = examples
         for (name, _), wanted in together.items():
-            for member, scores in group.scores(wanted).items():
+            for member, found in group.tallies(wanted).items():
                 before = member.notes.get(f"curve_{name}", np.zeros((0, 3)))
-                point = member.taken, scores.error, scores.loss
+                point = member.taken, found.error, found.loss
                 member.notes[f"curve_{name}"] = np.vstack([before, point])
 
     @staticmethod

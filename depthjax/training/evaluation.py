@@ -1,16 +1,21 @@
-"""What networks make of every one of some examples. Logits are kept for a few batches at most."""
+"""What networks make of some examples. The devices go through them without waiting for the host."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from depthjax.training import mapping
 from depthjax.training.layout import Layout
 from depthjax.training.model import Classifier, Variables
 
-_MOST_AT_ONCE = 1024  # examples of each seed, unless one batch has more
+_BETWEEN_LOOKS = 1024  # the most examples, unless one batch has more
+_PADDING = np.iinfo(np.int32).min  # the label of what only fills a batch
 
 
 class Examples(NamedTuple):
@@ -44,25 +49,36 @@ class Scores(NamedTuple):
         return float(self.losses.mean(dtype=float))
 
 
-def score(logits: np.ndarray, labels: np.ndarray) -> Scores:
-    """In NumPy, so that each new length compiles nothing."""
-    is_true = labels[:, None] == np.arange(logits.shape[1])
+class Tally(NamedTuple):
+    """The share of errors and the mean cross-entropy."""
 
-    def margins(values: np.ndarray) -> np.ndarray:
+    error: float
+    loss: float
+
+
+def score(logits: Any, labels: Any) -> Scores:
+    """Where the logits are: on a device, or in NumPy, for which a new length compiles nothing."""
+    xp: Any = jnp if isinstance(logits, jax.Array) else np
+    is_true = labels[:, None] == np.arange(logits.shape[1])[None]
+
+    def margins(values: Any) -> Any:
         return values.sum(1, where=is_true) - values.max(1, where=~is_true, initial=-np.inf)
 
     with np.errstate(invalid="ignore", over="ignore"):
-        logits = np.where(np.isfinite(logits).all(1, keepdims=True), logits, np.nan)
+        logits = xp.where(xp.isfinite(logits).all(1, keepdims=True), logits, np.nan)
         centred = logits - logits.max(1, keepdims=True)
-        total = np.exp(centred).sum(1)
-        losses = np.log(total) - centred.sum(1, where=is_true)
-        softmax = np.exp(centred) / total[:, None]
+        total = xp.exp(centred).sum(1)
+        losses = xp.log(total) - centred.sum(1, where=is_true)
+        softmax = xp.exp(centred) / total[:, None]
         return Scores(margins(logits), margins(softmax), losses, 1 / total, logits.argmax(1))
 
 
 @dataclass(frozen=True)
 class Networks:
-    """The variables of a group of seeds, and what was fitted for each, stacked on the devices."""
+    """The variables of a group of seeds, and what was fitted for each, stacked on the devices.
+
+    Its methods take examples for some of the group's slots, all of them rows of one array.
+    """
 
     model: Classifier
     layout: Layout
@@ -73,39 +89,68 @@ class Networks:
     def one(model: Classifier, variables: Variables, fitted: Any) -> "Networks":
         return Networks(model, Layout(), *mapping.stack([(variables, fitted)], Layout()))
 
+    @property
+    def batch_size(self) -> int:
+        """A lone network would leave an accelerator idle, and has a whole group's memory."""
+        is_idle = self.layout.width == 1 and jax.default_backend() != "cpu"
+        return self.model.batch.shape[0] * (8 if is_idle else 1)
+
+    def logits(self, wanted: Mapping[int, Examples]) -> dict[int, np.ndarray]:
+        classes = self.model.trace.out_avals[0].shape[1]
+        found = self._collect(wanted, "logits", (self.batch_size, classes))
+        return {slot: np.concatenate(found[slot])[: len(e.rows)] for slot, e in wanted.items()}
+
     def scores(self, wanted: Mapping[int, Examples]) -> dict[int, Scores]:
-        """For each seed's place in the group. All the examples are rows of one array."""
-        blocks = list(self.scores_in_blocks(wanted))
-        return {
-            slot: Scores(*map(np.concatenate, zip(*(b[slot] for b in blocks), strict=True)))
-            for slot in wanted
-        }
-
-    def scores_in_blocks(self, wanted: Mapping[int, Examples]) -> Iterator[dict[int, Scores]]:
-        for block in self.logits_in_blocks(wanted):
-            yield {slot: score(*found) for slot, found in block.items()}
-
-    def logits_in_blocks(
-        self, wanted: Mapping[int, Examples]
-    ) -> Iterator[dict[int, tuple[np.ndarray, np.ndarray]]]:
-        """With their labels. The first blocks are short, for a caller that may soon have enough."""
-        size, longest = self.model.batch.shape[0], max(len(e.rows) for e in wanted.values())
-        rows = np.zeros((self.layout.width, longest + -longest % size), np.int32)
+        found, scores = self._collect(wanted, "scores", (len(Scores._fields), self.batch_size)), {}
         for slot, examples in wanted.items():
-            rows[slot, : len(examples.rows)] = examples.rows
-        stored = mapping.share(next(iter(wanted.values())).stored, self.layout)
-        evaluate, start = mapping.evaluator(self.model, self.layout), 0
-        while start < longest:
-            count = max(1, min(start, _MOST_AT_ONCE) // size)
-            stop = min(start + count * size, rows.shape[1])
-            batches = [
-                evaluate(self.variables, self.fitted, stored, rows[:, first : first + size])
-                for first in range(start, stop, size)
-            ]
-            logits = np.concatenate(batches, axis=1)
-            labels = {slot: examples.labels[start:stop] for slot, examples in wanted.items()}
-            yield {slot: (logits[slot, : len(some)], some) for slot, some in labels.items()}
-            start = stop
+            *reals, predictions = np.hstack(found[slot])[:, : len(examples.rows)]
+            scores[slot] = Scores._make([*reals, predictions.astype(int)])
+        return scores
+
+    def tallies(
+        self, wanted: Mapping[int, Examples], enough: Mapping[int, float] | None = None
+    ) -> dict[int, Tally]:
+        """Counting may end once every error has reached its `enough`; these are then too low."""
+
+        def tallied(sums: np.ndarray) -> dict[int, Tally]:
+            totals = sums.sum(1, dtype=float)
+            return {slot: Tally(*totals[slot] / len(e.rows)) for slot, e in wanted.items()}
+
+        def is_settled(sums: np.ndarray) -> bool:
+            return all(found.error >= limits[slot] for slot, found in tallied(sums).items())
+
+        limits = {} if self.layout.accelerated else enough or {}
+        return tallied(self._collect(wanted, "sums", (2,), is_settled if limits else None))
+
+    def _collect(
+        self,
+        wanted: Mapping[int, Examples],
+        kind: Literal["logits", "scores", "sums"],
+        shape: tuple[int, ...],
+        is_settled: Callable[[np.ndarray], bool] | None = None,
+    ) -> np.ndarray:
+        """(slots, batches, *shape), for one transfer each way."""
+        layout, size = self.layout, self.batch_size
+        count = math.ceil(max(len(examples.rows) for examples in wanted.values()) / size)
+        front = layout.width, 1 << (count - 1).bit_length()  # few shapes, few compilations
+        rows = np.zeros((*front, size), np.int32)
+        labels = np.full_like(rows, _PADDING)
+        for slot, examples in wanted.items():
+            rows[slot].ravel()[: len(examples.rows)] = examples.rows
+            labels[slot].ravel()[: len(examples.rows)] = examples.labels
+        empty = np.zeros((*front, *shape), np.float32), np.zeros(layout.width, np.int32)
+        rows, labels, kept, at = mapping.send((rows, labels, *empty), layout)
+        stored = mapping.share(next(iter(wanted.values())).stored, layout)
+        gather, evaluate, keep = _gatherer(layout), _evaluator(self.model, layout), _keeper(layout)
+        look = 1
+        for done in range(1, count + 1):
+            found = evaluate(self.variables, self.fitted, *gather(stored, rows, labels, at))
+            kept, at = keep(kept, at, found[kind])
+            if is_settled and done == look:
+                if is_settled(jax.device_get(kept)):
+                    break
+                look += min(done, max(1, _BETWEEN_LOOKS // size))
+        return jax.device_get(kept)[:, :count]
 
 
 def scores(model: Classifier, variables: Variables, fitted: Any, examples: Examples) -> Scores:
@@ -114,10 +159,41 @@ def scores(model: Classifier, variables: Variables, fitted: Any, examples: Examp
 
 def logits(model: Classifier, variables: Variables, fitted: Any, stored: np.ndarray) -> np.ndarray:
     """Of every example in an array on the host, which goes to the device a batch at a time."""
-    network, size = Networks.one(model, variables, fitted), model.batch.shape[0]
-    evaluate, found = mapping.evaluator(model, network.layout), []
+    network, found = Networks.one(model, variables, fitted), []
+    evaluate, size = _evaluator(model, network.layout), network.batch_size
     for start in range(0, len(stored), size):
         batch = stored[np.minimum(np.arange(start, start + size), len(stored) - 1)]
-        rows = np.arange(size, dtype=np.int32)[None]
-        found.append(np.asarray(evaluate(network.variables, network.fitted, batch, rows))[0])
-    return np.concatenate(found)[: len(stored)]
+        sent = mapping.send((batch[None], np.zeros((1, size), np.int32)), network.layout)
+        found.append(evaluate(network.variables, network.fitted, *sent)["logits"])
+        jax.block_until_ready(found[-2:-1])  # a batch ahead, and no more
+    return np.concatenate(jax.device_get(found), axis=1)[0, : len(stored)]
+
+
+# Three programs, so that the network is compiled once for sets of every size.
+
+
+@mapping.once
+def _gatherer(layout: Layout) -> mapping.Compiled:
+    def gather(stored: Array, rows: Array, labels: Array, at: Array) -> tuple[Array, Array]:
+        return stored[rows[at]], labels[at]
+
+    return mapping.Compiled(gather, (None, 0, 0, 0), layout)
+
+
+@mapping.once
+def _evaluator(model: Classifier, layout: Layout) -> mapping.Compiled:
+    def evaluate(variables: Any, fitted: Any, stored: Array, labels: Array) -> dict[str, Array]:
+        found = score(logits := model.logits(variables, fitted, stored), labels)
+        summed = jnp.stack([found.wrong, found.losses], dtype=jnp.float32)
+        sums = summed.sum(1, where=labels[None] != _PADDING)
+        return {"logits": logits, "scores": jnp.stack(found, dtype=jnp.float32), "sums": sums}
+
+    return mapping.Compiled(evaluate, (0, 0, 0, 0), layout)
+
+
+@mapping.once
+def _keeper(layout: Layout) -> mapping.Compiled:
+    def keep(kept: Array, at: Array, found: Array) -> tuple[Array, Array]:
+        return kept.at[at].set(found), at + 1
+
+    return mapping.Compiled(keep, (0, 0, 0), layout, donate=(0,))

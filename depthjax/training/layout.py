@@ -1,14 +1,18 @@
 """How seeds are laid out over devices and threads. By rule, never by timing."""
 
+import gc
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from depthjax import host
 from depthjax.training.program import Hyper, Program
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,31 +22,77 @@ class Layout:
     Attributes:
         per_device: The width of the `vmap`; 1 is no `vmap` at all.
         devices: How many local devices share the group.
-        chunk: The most steps in one compiled call; 1 is no loop at all.
-        shrinks: Whether a group may narrow once half of its seeds have finished.
+        chunk: The steps whose batches go to the devices at once.
+        loops: Whether a compiled call takes many steps, or one.
+        accelerated: Whether the devices work apart from the host. It then stays a call ahead,
+            does not look into an evaluation, and narrows a group once half of it has finished.
     """
 
     per_device: int = 1
     devices: int = 1
     chunk: int = 256
-    shrinks: bool = False
+    loops: bool = True
+    accelerated: bool = False
 
     @property
     def width(self) -> int:
         return self.per_device * self.devices
 
+    def slot(self, index: int) -> int:
+        """Seeds are dealt out in turn, since neighbours tend to finish together."""
+        return index % self.devices * self.per_device + index // self.devices
+
 
 def lay_out(program: Program, seeds: int, fit: int, per_device: int | None = None) -> Layout:
     """For so many seeds, of which `fit` fit on one device."""
+    wide = for_accelerators(program, seeds, fit, per_device)
+    if jax.default_backend() != "cpu":
+        return wide
+    # A thread for each seed beats `vmap` here, and XLA's convolution crawls inside a loop.
+    width = per_device or 1
+    loops = width > 1 or "conv_general_dilated" not in str(program.model.trace)
+    return replace(wide, per_device=width, loops=loops, accelerated=False)
+
+
+def for_accelerators(
+    program: Program, seeds: int, fit: int, per_device: int | None = None
+) -> Layout:
+    """As few groups as fit, of equal widths."""
     devices = min(jax.local_device_count(), seeds)
-    chunk = min(max(2, 2**20 // program.batch_size), Layout.chunk)  # a call gets its batches' rows
-    if jax.default_backend() == "cpu":
-        # A thread for each seed beats `vmap` here, and XLA's convolution crawls inside a loop.
-        width = per_device or 1
-        loops = width > 1 or "conv_general_dilated" not in str(program.model.trace)
-        return Layout(width, devices, chunk if loops else 1)
     rounds = math.ceil(seeds / (fit * devices))
-    return Layout(per_device or math.ceil(seeds / (rounds * devices)), devices, chunk, shrinks=True)
+    chunk = min(max(2, 2**20 // program.batch_size), Layout.chunk)
+    width = per_device or math.ceil(seeds / (rounds * devices))
+    return Layout(width, devices, chunk, accelerated=True)
+
+
+class Room:
+    """Remembers how wide each program's groups may be, once memory has run out."""
+
+    def __init__(self) -> None:
+        self._widest: dict[Program, int] = {}
+
+    def work_off(
+        self,
+        program: Program,
+        layout: Layout,
+        waiting: Callable[[], list[T]],
+        train: Callable[[Layout, list[T]], None],
+    ) -> None:
+        """Train groups of what is `waiting`, and halve their width whenever memory runs out."""
+        while some := waiting():
+            width = min(layout.per_device, self._widest.get(program, layout.per_device))
+            try:
+                train(replace(layout, per_device=width), some[: width * layout.devices])
+                continue
+            except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either
+                if width == 1 or "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+            self._widest[program] = math.ceil(width / 2)
+            host.console.print(
+                f"Memory ran out with {width} seeds on a device. "
+                f"Going on with {self._widest[program]}."
+            )
+            gc.collect()  # the failed group's arrays
 
 
 def threads(groups_that_fit: int) -> int:

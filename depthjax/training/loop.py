@@ -2,22 +2,23 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from depthjax.data.splits import batch_indices
 from depthjax.training import mapping
-from depthjax.training.evaluation import Examples, Networks, Scores
+from depthjax.training.evaluation import Examples, Networks, Scores, Tally
 from depthjax.training.layout import Layout
 from depthjax.training.model import Variables
 from depthjax.training.program import Hyper, Program, State
 
 # Short enough for a progress bar and for Ctrl-C. On a CPU each call also maps fresh scratch memory.
-_STRETCH_SECONDS, _STRETCH_STEPS = 2.0, 256
+_STRETCH_SECONDS = 2.0
 
 
 @dataclass(eq=False)
@@ -63,21 +64,49 @@ class Check:
         raise NotImplementedError
 
 
+class _Stretch(NamedTuple):
+    """Steps that the devices have been given."""
+
+    steps: int
+    slots: dict[Member, int]
+    metrics: list[jax.Array]
+
+
 class Group:
-    """Members that share a program, and whose examples are rows of one array."""
+    """Members that share a program, and whose examples are rows of one array.
+
+    Their states stay on the devices. The host sends the rows of the batches, and gets back losses,
+    counts of errors, and the state of a seed that finishes or is saved.
+    """
 
     def __init__(self, program: Program, layout: Layout, members: Sequence[Member]) -> None:
-        self.program = program
-        self._lay_out(layout, list(members))
+        self.program, self.layout = program, layout
+        self._slots = {member: layout.slot(index) for index, member in enumerate(members)}
+        self._shared: dict[int, tuple[Any, jax.Array]] = {}
+        self._sent: deque[_Stretch] = deque()
+        self._batches, self._batches_left = mapping.Batches(None, None, None), 0
+        self.hyper = mapping.stack([member.hyper for member in members], layout)
+        states = [member.state for member in members]
+        if any(states) and not all(states):
+            states = [own or new for own, new in zip(states, self.initial_states(), strict=True)]
+        self.state = mapping.stack(states, layout) if all(states) else self._initial_state()
 
     @property
     def active(self) -> list[Member]:
-        return [member for member in self.members if member.status is None]
+        return [member for member in self._slots if member.status is None]
 
-    def train(self, until: float = math.inf) -> Iterator[list[Member]]:
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the devices are no further on than the members' histories."""
+        return not self._sent
+
+    def train(
+        self, until: float = math.inf, wants_rest: Callable[[], bool] = lambda: False
+    ) -> Iterator[list[Member]]:
         """Yields often, each time with the members that have just finished.
 
-        It returns when each has finished, or has taken `until` steps.
+        It returns when each has finished, or has taken `until` steps. After `wants_rest()` gives
+        True, it is at rest when it next yields.
         """
         most = 1
         if ended := [member for member in self.active if member.taken == member.steps]:
@@ -85,84 +114,119 @@ class Group:
                 member.status = "ok"
             yield ended
         while active := [member for member in self.active if member.taken < until]:
-            count = int(min(most, *(_steps_to_next_pause(member, until) for member in active)))
-            started = time.perf_counter()
-            self._advance(count)
-            pace = (time.perf_counter() - started) / count
-            most = min(max(1, int(_STRETCH_SECONDS / pace)), _STRETCH_STEPS)
+            started, free = time.perf_counter(), min(_steps_to_pause(m, until) for m in active)
+            stretches = 2 if self.layout.accelerated and not wants_rest() else 1
+            while len(self._sent) < stretches and self._ahead < free:
+                self._send(int(min(most, free - self._ahead)))
+            count = self._receive()
+            most = max(1, int(_STRETCH_SECONDS * count / (time.perf_counter() - started)))
             self._check([member for member in active if member.status is None])
             finished = [member for member in active if member.status]
             self.snapshot(finished)
             yield finished
-            needed = math.ceil(len(self.active) / self.layout.devices)
-            if self.layout.shrinks and 0 < needed <= self.layout.per_device // 2:
-                self.snapshot(self.active)
-                self._lay_out(replace(self.layout, per_device=needed), self.active)
+            if finished and self.layout.accelerated:
+                self._narrow()
 
     def snapshot(self, members: Sequence[Member]) -> None:
-        """Copy these members' states to the host."""
-        states = jax.device_get(self.state) if members else None
+        """Copy these members' states to the host. For one that goes on, do so only at rest."""
         for member in members:
-            member.state = mapping.unstack(states, self.members.index(member))
+            member.state = mapping.fetch(self.state, self._slots[member], self.layout)
 
-    def edit(self, members: Sequence[Member], change: Callable[[State, State], State]) -> None:
-        """Give these members `change(their state, their initial state)`."""
-        self.snapshot(self.members)
-        for member, first in zip(self.members, self.initial_states(), strict=True):
-            if member in members and member.state:
-                member.state = change(member.state, first)
-        self.state = mapping.stack([member.state for member in self.members], self.layout)
+    def initial_states(self) -> Iterator[State]:
+        state = self._initial_state()
+        return (mapping.fetch(state, slot, self.layout) for slot in self._slots.values())
+
+    def restart(self, members: Sequence[Member]) -> None:
+        """Give these members a new optimiser, and draw batches from their examples as they are."""
+        chosen = np.isin(np.arange(self.layout.width), [self._slots[member] for member in members])
+        restart = mapping.restarter(self.program, self.layout)
+        self.state = restart(self.state, self.hyper, mapping.send(chosen, self.layout))
+        self._batches_left = 0
 
     def scores(self, wanted: Mapping[Member, Examples]) -> dict[Member, Scores]:
         found = self._networks.scores(self._by_slot(wanted))
-        return {self.members[slot]: scores for slot, scores in found.items()}
+        return {member: found[self._slots[member]] for member in wanted}
 
-    def scores_in_blocks(self, wanted: Mapping[Member, Examples]) -> Iterator[dict[Member, Scores]]:
-        for block in self._networks.scores_in_blocks(self._by_slot(wanted)):
-            yield {self.members[slot]: scores for slot, scores in block.items()}
+    def tallies(
+        self, wanted: Mapping[Member, Examples], enough: Mapping[Member, float] | None = None
+    ) -> dict[Member, Tally]:
+        limits = {self._slots[member]: error for member, error in (enough or {}).items()}
+        found = self._networks.tallies(self._by_slot(wanted), limits)
+        return {member: found[self._slots[member]] for member in wanted}
 
     @property
     def _networks(self) -> Networks:
         return Networks(self.program.model, self.layout, self.state.variables, self.hyper.fitted)
 
+    @property
+    def _ahead(self) -> int:
+        return sum(stretch.steps for stretch in self._sent)
+
+    def _initial_state(self) -> State:
+        return mapping.initialiser(self.program, self.layout)(self.hyper)
+
     def _by_slot(self, wanted: Mapping[Member, Examples]) -> dict[int, Examples]:
-        return {self.members.index(member): examples for member, examples in wanted.items()}
+        return {
+            self._slots[member]: examples._replace(stored=self._everywhere(examples.stored))
+            for member, examples in wanted.items()
+        }
 
-    def initial_states(self) -> list[State]:
-        states = jax.device_get(mapping.initialiser(self.program, self.layout)(self.hyper))
-        return [mapping.unstack(states, slot) for slot in range(len(self.members))]
+    def _everywhere(self, stored: Any) -> jax.Array:
+        if id(stored) not in self._shared:
+            self._shared[id(stored)] = stored, mapping.share(stored, self.layout)
+        return self._shared[id(stored)][1]
 
-    def _lay_out(self, layout: Layout, members: list[Member]) -> None:
-        self.layout, self.members = layout, members
-        self.hyper = mapping.stack([member.hyper for member in members], layout)
-        self.stored = mapping.share(members[0].examples.stored, layout)
-        states = [member.state for member in members]
-        if not all(states):
-            states = [own or new for own, new in zip(states, self.initial_states(), strict=True)]
-        self.state = mapping.stack(states, layout)
-
-    def _advance(self, count: int) -> None:
-        size, chunk = self.program.batch_size, self.layout.chunk
-        rows, labels = np.zeros((2, self.layout.width, count + -count % chunk, size), np.int32)
-        slots = [slot for slot, member in enumerate(self.members) if member.status is None]
-        for slot in slots:
-            member = self.members[slot]
-            seed, examples = int(np.asarray(member.hyper.seed)[0]), member.examples
-            drawn = batch_indices(
-                np.arange(len(examples.rows)), seed, size, member.taken, member.taken + count
-            )
-            rows[slot, :count], labels[slot, :count] = examples.rows[drawn], examples.labels[drawn]
-        advance, calls = mapping.stepper(self.program, self.layout), []
-        for start in range(0, count, chunk):
-            batches = rows[:, start : start + chunk], labels[:, start : start + chunk]
-            steps = np.int32(min(chunk, count - start))
-            self.state, metrics = advance(self.state, self.hyper, self.stored, *batches, steps)
+    def _send(self, most: int) -> None:
+        slots = {member: self._slots[member] for member in self.active}
+        if not self._batches_left:
+            self._batches, self._batches_left = self._drawn(slots), self.layout.chunk
+        count, stored = min(most, self._batches_left), next(iter(slots)).examples.stored
+        given = self.hyper, self._everywhere(stored), self._batches
+        steps, calls = mapping.share(np.int32(count), self.layout), []
+        advance = mapping.stepper(self.program, self.layout)
+        for _ in range(1 if self.layout.loops else count):
+            self.state, metrics = advance(self.state, *given, steps)
             calls.append(metrics)
-        for slot, new in zip(slots, np.concatenate(calls, axis=1)[slots, :count], strict=True):
-            member = self.members[slot]
+        self._batches_left -= count
+        self._sent.append(_Stretch(count, slots, calls))
+
+    def _drawn(self, slots: Mapping[Member, int]) -> mapping.Batches:
+        size, width, chunk = self.program.batch_size, self.layout.width, self.layout.chunk
+        batches = mapping.Batches(
+            np.zeros(width, np.int32), *np.zeros((2, width, chunk, size), np.int32)
+        )
+        for member, slot in slots.items():
+            first, (_, rows, labels) = member.taken + self._ahead, member.examples
+            seed, count = int(np.asarray(member.hyper.seed)[0]), min(chunk, member.steps - first)
+            drawn = batch_indices(np.arange(len(rows)), seed, size, first, first + count)
+            batches.first[slot] = first
+            batches.rows[slot, :count], batches.labels[slot, :count] = rows[drawn], labels[drawn]
+        return mapping.send(batches, self.layout)
+
+    def _receive(self) -> int:
+        count, slots, calls = self._sent.popleft()
+        metrics = np.concatenate(jax.device_get(calls), axis=1)
+        for member in (member for member in slots if member.status is None):
+            new = metrics[slots[member], :count]
             if not (finite := np.isfinite(new[:, 0])).all():
                 member.status, new = "diverged", new[: np.argmin(finite)]
             member.history = np.concatenate([member.history, new])
+        return count
+
+    def _narrow(self) -> None:
+        """Once no device has more than half of its slots in use."""
+        old, active = self.layout, self.active
+        homes = [self._slots[member] // old.per_device for member in active]
+        if not active or (needed := int(np.bincount(homes).max())) > old.per_device // 2:
+            return
+        places, slots = np.zeros((old.devices, needed), int), {}
+        for index, (member, home) in enumerate(zip(active, homes, strict=True)):
+            place = homes[:index].count(home)
+            places[home, place] = self._slots[member] % old.per_device
+            slots[member] = home * needed + place
+        self.state, self.hyper = mapping.narrowed((self.state, self.hyper), places, old)
+        self.layout, self._slots = replace(old, per_device=needed), slots
+        self._batches_left = 0
 
     def _check(self, members: list[Member]) -> None:
         for member in members:
@@ -178,6 +242,6 @@ class Group:
                 kind.make(self, checks)
 
 
-def _steps_to_next_pause(member: Member, until: float) -> float:
+def _steps_to_pause(member: Member, until: float) -> float:
     to_checks = (check.every - member.taken % check.every for check in member.checks)
     return min([member.steps - member.taken, until - member.taken, *to_checks])

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
 from depthjax.training.layout import Layout
-from depthjax.training.model import Classifier
 from depthjax.training.program import Hyper, Program, State
 
 
@@ -41,8 +40,8 @@ class Compiled:
             mapped = jax.shard_map(
                 mapped, mesh=_mesh(layout), in_specs=specs, out_specs=P("seeds"), check_vma=False
             )
-        self.jitted, self._first = jax.jit(mapped, donate_argnums=donate), threading.Lock()
-        self._warm = False
+        self.jitted = jax.jit(mapped, donate_argnums=donate, out_shardings=_by_seeds(layout))
+        self._first, self._warm = threading.Lock(), False
 
     def __call__(self, *args: Any) -> Any:
         if not self._warm:
@@ -53,61 +52,106 @@ class Compiled:
         return self.jitted(*args)
 
 
-def _once(make: Callable[[Any, Layout], Compiled]) -> Callable[[Any, Layout], Compiled]:
+def once(make: Callable[..., Compiled]) -> Callable[..., Compiled]:
+    """Every thread gets the same `Compiled` for the same arguments."""
     lock, cached = threading.Lock(), functools.lru_cache(maxsize=32)(make)
 
-    def locked(subject: Any, layout: Layout) -> Compiled:
+    def locked(*arguments: Any) -> Compiled:
         with lock:
-            return cached(subject, layout)
+            return cached(*arguments)
 
     return locked
 
 
-@_once
+class Batches(NamedTuple):
+    """The rows and labels of some steps, from the step `first` on."""
+
+    first: Any
+    rows: Any
+    labels: Any
+
+
+@once
 def initialiser(program: Program, layout: Layout) -> Compiled:
-    return Compiled(program.init, (0,), layout)
+    def init(hyper: Hyper) -> State:  # in arrays of its own, since the steps will overwrite them
+        return jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype), program.init(hyper))
+
+    return Compiled(init, (0,), layout)
 
 
-@_once
+@once
 def stepper(program: Program, layout: Layout) -> Compiled:
     """Takes `count` steps. The count is a value, so no bit depends on where a call ends."""
 
     def advance(
-        state: State, hyper: Hyper, stored: Array, rows: Array, labels: Array, count: Array
+        state: State, hyper: Hyper, stored: Array, batches: Batches, count: Array
     ) -> tuple[State, Array]:
         def step(index: Any, carry: tuple[State, Array]) -> tuple[State, Array]:
-            state, metrics = program.step(carry[0], hyper, stored[rows[index]], labels[index])
+            at = carry[0].taken - batches.first
+            rows, labels = batches.rows[at], batches.labels[at]
+            state, metrics = program.step(carry[0], hyper, stored[rows], labels)
             return state, carry[1].at[index].set(metrics)
 
-        start = state, jnp.zeros((len(rows), 2), jnp.float32)
-        return step(0, start) if len(rows) == 1 else lax.fori_loop(0, count, step, start)
+        start = state, jnp.zeros((layout.chunk if layout.loops else 1, 2), jnp.float32)
+        return lax.fori_loop(0, count, step, start) if layout.loops else step(0, start)
 
-    return Compiled(advance, (0, 0, None, 0, 0, None), layout, donate=(0,))
+    return Compiled(advance, (0, 0, None, 0, None), layout, donate=(0,))
 
 
-@_once
-def evaluator(model: Classifier, layout: Layout) -> Compiled:
-    def logits(variables: Any, fitted: Any, stored: Array, rows: Array) -> Array:
-        return model.logits(variables, fitted, stored[rows])
+@once
+def restarter(program: Program, layout: Layout) -> Compiled:
+    """Gives the chosen seeds a new optimiser."""
 
-    return Compiled(logits, (0, 0, None, 0), layout)
+    def restart(state: State, hyper: Hyper, chosen: Array) -> State:
+        new = program.optimizer(hyper.values).init(state.variables["params"])
+        either = functools.partial(jnp.where, chosen)
+        return state._replace(opt_state=jax.tree.map(either, new, state.opt_state))
+
+    return Compiled(restart, (0, 0, 0), layout, donate=(0,))
 
 
 def stack(trees: Sequence[Any], layout: Layout) -> Any:
-    """One tree for each seed, as one tree on the devices. A short group repeats its last."""
-    trees = [*trees, *[trees[-1]] * (layout.width - len(trees))]
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
-    return jax.device_put(stacked, NamedSharding(_mesh(layout), P("seeds")))
+    """One tree for each seed, as one tree on the devices. Empty slots repeat the last."""
+    slots = {layout.slot(index): tree for index, tree in enumerate(trees)}
+    seated = [slots.get(slot, trees[-1]) for slot in range(layout.width)]
+    return send(jax.tree.map(lambda *leaves: np.stack(leaves), *seated), layout)
 
 
-def unstack(tree: Any, index: int) -> Any:
-    """One seed's part of a stacked tree, as NumPy arrays of its own."""
-    return jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[index]), tree)
+def send(tree: Any, layout: Layout) -> Any:
+    """Arrays with a leading axis of slots, on the devices."""
+    return jax.device_put(tree, _by_seeds(layout))
 
 
-def share(array: Array | np.ndarray, layout: Layout) -> Array:
+def share(array: Any, layout: Layout) -> Array:
     """`array` on every device."""
     return jax.device_put(array, NamedSharding(_mesh(layout), P()))
+
+
+def fetch(tree: Any, slot: int, layout: Layout) -> Any:
+    """One seed's part of a stacked tree, as NumPy arrays of its own. Nothing else is moved."""
+    device = jax.local_devices()[slot // layout.per_device]
+    local = jax.tree.map(
+        lambda leaf: next(s.data for s in leaf.addressable_shards if s.device == device), tree
+    )
+    if layout.per_device > 1:
+        local = _taken(local, jax.device_put(np.array([slot % layout.per_device]), device))
+    return jax.tree.map(lambda leaf: np.array(leaf[0]), jax.device_get(local))
+
+
+def narrowed(tree: Any, places: np.ndarray, layout: Layout) -> Any:
+    """Each device keeps the seeds at its row of `places`, and passes nothing to another."""
+    spec = P("seeds")
+    taken = jax.shard_map(_taken, mesh=_mesh(layout), in_specs=spec, out_specs=spec)
+    return jax.jit(taken)(tree, send(places.ravel().astype(np.int32), layout))
+
+
+@jax.jit
+def _taken(tree: Any, places: Array) -> Any:
+    return jax.tree.map(lambda leaf: leaf[places], tree)
+
+
+def _by_seeds(layout: Layout) -> NamedSharding:
+    return NamedSharding(_mesh(layout), P("seeds"))
 
 
 def _mesh(layout: Layout) -> Mesh:

@@ -54,8 +54,7 @@ class Picking(Check):
             if not member.status:
                 member.notes["picked"] = np.concatenate([picked, wrong[: check.picks]])
                 check.begin(member)
-        going_on = [member for member in due if not member.status]
-        group.edit(going_on, lambda state, first: state._replace(opt_state=first.opt_state))
+        group.restart([member for member in due if not member.status])
 
     @staticmethod
     def rounds(member: Member) -> np.ndarray:

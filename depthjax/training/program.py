@@ -36,6 +36,7 @@ class Batch(NamedTuple):
     key: PRNGKeyArray  # the step's own; `Forward` has a stream of it, the one folded with 1
 
 
+PerExampleLoss = Callable[[Array, Array], Array]
 Forward = Callable[[Variables, Array], tuple[Array, Variables]]
 # Gives the batch's loss, with its logits and the module's new statistics.
 Objective = Callable[[Forward, Variables, Batch, Any], tuple[Array, tuple[Array, Variables]]]
@@ -57,6 +58,18 @@ class Program:
     optimizer: Callable[[Any], optax.GradientTransformation]
     start: Callable[[Variables, Any], Variables] = lambda variables, values: variables
     constrain: Callable[[Any], Any] = lambda params: params
+
+    @staticmethod
+    def plain(
+        model: Classifier, loss: PerExampleLoss, optimizer: optax.GradientTransformation
+    ) -> "Program":
+        """The mean of `loss`, on batches of the model's size."""
+
+        def objective(forward: Forward, variables: Variables, batch: Batch, _: None) -> Any:
+            logits, changed = forward(variables, batch.inputs)
+            return loss(logits, batch.labels).mean(), (logits, changed)
+
+        return Program(model, model.batch.shape[0], objective, lambda _: optimizer)
 
     def init(self, hyper: Hyper) -> State:
         variables = self.start(self.model.init(hyper.seed), hyper.values)

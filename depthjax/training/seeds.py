@@ -2,9 +2,7 @@
 
 import inspect
 import operator
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,12 +15,11 @@ from jaxtyping import Array, ArrayLike
 from depthjax import limits, losses
 from depthjax.data.splits import shuffled
 from depthjax.errors import InputError, require
-from depthjax.training import evaluation, layout
-from depthjax.training.loop import Group, Member
+from depthjax.training import evaluation
+from depthjax.training.loop import Member
 from depthjax.training.model import Classifier, FromNNX, Variables, seed_of, spoilt, takes_rngs
-from depthjax.training.program import Batch, Forward, Hyper, Program
-
-PerExampleLoss = Callable[[Array, Array], Array]
+from depthjax.training.program import Hyper, PerExampleLoss, Program
+from depthjax.training.team import Team
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,42 +112,18 @@ def train_seeds(
     model = Classifier(_as_linen(module), batch)
     _check(model, loss, stored, labels)
 
-    def objective(forward: Forward, variables: Variables, batch: Batch, _: None) -> Any:
-        logits, changed = forward(variables, batch.inputs)
-        return loss(logits, batch.labels).mean(), (logits, changed)
-
-    program, members = Program(model, batch_size, objective, lambda _: optimizer), []
+    members = []
     for seed in numbers:
         rows = shuffled(labels, np.arange(len(labels)), seed, balance=False)
         examples = evaluation.Examples(stored, rows, labels[rows])
         members.append(Member(Hyper(seed_of(seed)), examples, steps))
-    room = layout.device_bytes() - stored.nbytes
-    fit = max(1, int(room // layout.bytes_per_seed(program, members[0].hyper)))
-
+    team = Team(Program.plain(model, loss, optimizer), members)
     for until in range(every, steps + 1, every) if callback else ():
-        _train(program, members, fit, until)
+        team.train(until)
         if callback and callback(result := _result(model, numbers, members, until)):
             return result
-    _train(program, members, fit, steps)
+    team.train(steps)
     return _result(model, numbers, members, steps)
-
-
-def _train(program: Program, members: list[Member], fit: int, until: int) -> None:
-    chosen, stop = layout.lay_out(program, len(members), fit), threading.Event()
-    active = [member for member in members if member.status is None]
-
-    def train(start: int) -> None:
-        group = Group(program, chosen, active[start : start + chosen.width])
-        for _ in group.train(until):
-            if stop.is_set():
-                return
-        group.snapshot(group.active)
-
-    with ThreadPoolExecutor(layout.threads(fit)) as pool:
-        try:
-            list(pool.map(train, range(0, len(active), chosen.width)))
-        finally:
-            stop.set()
 
 
 def _result(

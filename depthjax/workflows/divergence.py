@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from depthjax import bounds
+from depthjax import bounds, host
 from depthjax.config import keys
 from depthjax.config.schema import Data, Source
 from depthjax.data import splits
@@ -194,7 +193,7 @@ def _tau(a: Split, b: Split, size: int, delta: float, notes: list[str]) -> dict[
         model.fit(np.vstack([train_a, train_b]), np.repeat([0, 1], [len(train_a), len(train_b)]))
     errors = np.array([model.predict(test_a).sum(), (1 - model.predict(test_b)).sum()])
     sizes = np.array([len(test_a), len(test_b)])
-    with jax.enable_x64():
+    with host.in_float64():
         lower = float(bounds.tau_lower(*bounds.clopper_pearson(errors, sizes, delta=delta / 2)))
     if doubts:
         notes.append(

@@ -7,10 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from depthjax import bounds
+from depthjax import bounds, host
 from depthjax.architecture import counts
 from depthjax.architecture.shapes import Architecture
 from depthjax.bounds import rademacher, vc
@@ -67,7 +66,7 @@ def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str,
     names = [", ".join(f"{key} = {found[key]}" for key in varied) for found in labels]
     if len(set(names)) < len(names):
         names = [str(job.cell) for job in largest.values()]
-    with jax.enable_x64():
+    with host.in_float64():
         found = [
             network.described(name or str(network.job.settings.model.name))
             for network, name in zip(networks, names, strict=True)

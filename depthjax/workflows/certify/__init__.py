@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-
+from depthjax import host
 from depthjax.errors import InputError, require
 from depthjax.report.design import Design
 from depthjax.store.folder import RunFolder
@@ -70,7 +69,7 @@ def certificates(
     in_full = most_in_full is None or len(shown) <= most_in_full
     rows, everything = [], []
     headlines: list[dict[str, Any]] = []
-    with jax.enable_x64():
+    with host.in_float64():
         for found in runs:
             run_id, risk, claims = found.record.run_id, delta or found.delta, list(found.claims())
             choices = [(run_id, risk, c) for c in claims if c.kind == "certificate" and c.competes]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from depthjax import bounds, measures
+from depthjax import bounds, host, measures
 from depthjax.architecture import counts
 from depthjax.bounds import operators, rademacher, vc
 from depthjax.bounds.domain import NotApplicable
@@ -32,7 +32,7 @@ def _term(title: str, log_formula: Formula) -> Measure:
     """A bound's term, as log₁₀: some overflow float64."""
 
     def formula(run: Specimen) -> float:
-        with jax.enable_x64():
+        with host.in_float64():
             return float(log_formula(run)) / math.log(10)
 
     return Measure(title, formula, is_cheap=True)
@@ -80,7 +80,7 @@ def _margin(run: Specimen, share: float) -> float:
 def _path_norm(run: Specimen, over_margin: bool = False) -> float:
     found = float(measures.path_norm(*run.network, run.shape))
     if not 0 < found < math.inf:
-        with jax.enable_x64():
+        with host.in_float64():
             found = float(measures.path_norm(run.trained.module, run.wide_variables, run.shape))
     if over_margin and not (margin := run.margins[max(len(run.margins) // 10, 1) - 1]):
         raise NotApplicable("the margin is 0")

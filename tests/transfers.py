@@ -1,0 +1,95 @@
+"""Counts what goes to and from the host in the accelerators' layout. It needs eight devices."""
+
+import collections
+import json
+from dataclasses import replace
+
+import jax
+import numpy as np
+from support import jobs_of, tiny
+
+from depthjax.sweep import members
+from depthjax.training.checks import StopAtError, Watch
+from depthjax.training.evaluation import Examples
+from depthjax.training.layout import Layout, for_accelerators
+from depthjax.training.loop import Group
+
+fetched, counts = [], collections.Counter()
+Array, put = type(jax.numpy.zeros(1)), jax.device_put
+read = Array.__array__
+
+
+def counted_read(self, *args, **kwargs):
+    counts["to host"] += 1
+    fetched.append(self)
+    return read(self, *args, **kwargs)
+
+
+def counted_put(tree, *args, **kwargs):
+    counts["from host"] += sum(not isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+    return put(tree, *args, **kwargs)
+
+
+Array.__array__, jax.device_put = counted_read, counted_put
+
+
+def counting(work):
+    """Whatever goes to a device unasked is an error."""
+    counts.clear()
+    with jax.transfer_guard_host_to_device("disallow"):
+        work()
+    return dict(counts)
+
+
+def bytes_of_states():
+    """Of all that was fetched since last asked, save the stretches' losses and errors."""
+    arrays = [a for a in fetched if a.shape[1:] != (layout.chunk, 2)]
+    fetched.clear()
+    return sum(a.nbytes for a in arrays)
+
+
+def fresh():
+    return [members.member(job, None)[0] for job in jobs]
+
+
+def one_call(steps):
+    group._batches_left = 0
+    group._send(steps)
+    group._receive()
+
+
+def checks(count):
+    stored, rows, labels = group.active[0].examples
+    size = count * program.model.batch.shape[0]
+    some = Examples(stored, np.resize(rows, size), np.resize(labels, size))
+    for member in group.active:
+        member.examples = some
+    StopAtError.make(group, dict.fromkeys(group.active, StopAtError(1, 1e-9)))
+    Watch.make(group, dict.fromkeys(group.active, Watch(1, {"train": some})))
+
+
+jobs = jobs_of(tiny(seeds=21, train={"steps": 1000, "batch_size": 8}))
+program, found = jobs[0].built.program, {}
+layout = for_accelerators(program, len(jobs), fit=100)
+group = Group(program, layout, fresh())
+for _ in range(2):  # the first round compiles
+    found["2 steps"] = counting(lambda: one_call(2))
+    found["200 steps"] = counting(lambda: one_call(200))
+for _ in range(2):
+    found["1 batch"] = counting(lambda: checks(1))
+    found["20 batches"] = counting(lambda: checks(20))
+
+lengths = [*[4] * 12, *[8] * 8, 2]
+seeds = [replace(member, steps=steps) for member, steps in zip(fresh(), lengths, strict=True)]
+group, alone = Group(program, layout, seeds), replace(seeds[-2])
+bytes_of_states()
+list(group.train(3))
+found["one finishes"] = bytes_of_states()
+list(group.train(7))
+found["twelve more finish"] = bytes_of_states()
+found["bytes of a state"] = sum(leaf.nbytes for leaf in jax.tree.leaves(seeds[0].state))
+found["widths"] = [layout.width, group.layout.width]
+list(group.train())
+list(Group(program, Layout(), [alone]).train())
+gaps = jax.tree.map(lambda a, b: float(abs(a - b).max()), alone.variables, seeds[-2].variables)
+print(json.dumps(found | {"difference from alone": max(jax.tree.leaves(gaps))}))
