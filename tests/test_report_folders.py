@@ -3,7 +3,7 @@ import shutil
 import pandas as pd
 import pytest
 from stored import store
-from support import ROOT, as_json
+from support import ROOT, as_json, tiny, write_config
 
 from depthjax.report.gathering import gather
 from depthjax.store import files, results
@@ -131,3 +131,14 @@ def test_the_csv_files_have_their_columns(tmp_path):
     assert first.endswith(",77,0.5,0.1")
     header, *rows = made["curves.csv"].splitlines()
     assert header == "run_id,step,split,error,loss" and len(rows) == 12
+
+
+def test_a_rerun_draws_nothing_unless_a_file_has_changed(cli, tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("depthjax.report.style.render", lambda *_: drawn.append(1) or b"image")
+    arguments = "run", write_config(tmp_path, tiny()), "--out", "out", "--json"
+    first, count = as_json(cli(*arguments)), len(drawn)
+    assert as_json(cli(*arguments)) == first and len(drawn) == count > 0
+    (tmp_path / "out" / "report.html").unlink()
+    assert as_json(cli(*arguments)) == first and len(drawn) == 2 * count
+    assert (tmp_path / "out" / "report.html").exists()

@@ -7,6 +7,7 @@ import numpy as np
 
 from depthjax import host
 from depthjax.data import binary
+from depthjax.data.caching import cached
 from depthjax.errors import InputError
 
 # For each set: where it is published, and the checksum that its publishers give for each file.
@@ -59,10 +60,15 @@ def read_named(name: str, limit: int) -> binary.Found:
 
 def _digits() -> dict[str, np.ndarray]:
     """scikit-learn's 8×8 digits. Every fifth image of each class is held out."""
-    from sklearn.datasets import load_digits
 
-    digits = load_digits()
-    images, labels = np.rint(digits.images * (255 / 16)).astype(np.uint8), digits.target
+    def rows() -> np.ndarray:
+        from sklearn.datasets import load_digits  # it takes a second, and so is cached
+
+        return np.column_stack(load_digits(return_X_y=True))
+
+    table = cached("digits", "pixels, label", rows)
+    images = np.rint(table[:, :-1].reshape(-1, 8, 8) * (255 / 16)).astype(np.uint8)
+    labels = table[:, -1].astype(int)
     held = np.zeros(len(labels), bool)
     for digit in range(10):
         held[np.flatnonzero(labels == digit)[4::5]] = True

@@ -15,7 +15,7 @@ from depthjax.config.schema import Train
 from depthjax.data.preprocess import Scaling
 from depthjax.nn.network import Network
 from depthjax.nn.separable import Lowering
-from depthjax.training.model import Classifier, FromNNX, Variables, takes_rngs
+from depthjax.training.model import Classifier, FromNNX, takes_rngs
 
 
 def scaled(images: Array, scaling: Scaling) -> Array:
@@ -32,12 +32,6 @@ def described_model(architecture: Architecture, lowering: Lowering, train: Train
     return _described(
         architecture, lowering, 512 if is_small else train.batch_size, train.precision
     )
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def drawn_again(model: Classifier, seed: Array) -> Variables:
-    """A seed's initial variables. Drawing is slow to compile, so all readers share this."""
-    return model.init(seed)
 
 
 def own_model(module: nn.Module, shape: Shape, train: Train) -> Classifier:

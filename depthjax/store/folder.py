@@ -53,6 +53,15 @@ class RunFolder:
                     found.append(manifest)
         return found
 
+    def stamp(self) -> list[tuple[str, int, int]]:
+        """It changes when any file does, locks aside."""
+        paths = (path for path in sorted(self.path.rglob("*")) if not path.name.endswith("lock"))
+        found = []
+        for path in filter(Path.is_file, paths):
+            with contextlib.suppress(FileNotFoundError):  # another process is writing
+                found.append((str(path), path.stat().st_size, path.stat().st_mtime_ns))
+        return found
+
     def divergences(self) -> dict[str, Any]:
         """The KL estimates between training and test sets; empty if there are none."""
         try:

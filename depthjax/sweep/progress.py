@@ -21,6 +21,7 @@ class Progress:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._limits = {job.id: job.steps for job in jobs}
         self._steps: dict[str, int] = {}
+        self._earlier = 0  # the steps that took no time here
         self._finished, self._lock = 0, threading.Lock()
         self._started = self._last_line = time.monotonic()
         self._bar = progress.Progress(
@@ -43,6 +44,12 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
+
+    def resumed(self, job: Job, steps: int) -> None:
+        host.console.print(f"{job}: resuming from step {steps:,}")
+        with self._lock:
+            self._steps[job.id] = steps
+            self._earlier += steps
 
     def at(self, job: Job, history: np.ndarray, curves: Curves) -> None:
         if not len(history):
@@ -70,8 +77,7 @@ class Progress:
 
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()
-        share = max(sum(self._steps.values()), 1) / sum(self._limits.values())
-        left = datetime.timedelta(
-            seconds=round((self._last_line - self._started) * (1 / share - 1))
-        )
+        done = sum(self._steps.values())
+        pace = (self._last_line - self._started) / max(done - self._earlier, 1)
+        left = datetime.timedelta(seconds=round(pace * (sum(self._limits.values()) - done)))
         host.console.print(f"[{self._count()}, {left} left] {text}")

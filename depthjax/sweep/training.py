@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from depthjax import host
 from depthjax.config.schema import Compute
 from depthjax.jobs import probes
 from depthjax.jobs.job import Job
@@ -37,6 +36,7 @@ class Session:
     on_record: Callable[[Job, Record], None]
     _jobs: dict[Member, Job] = field(default_factory=dict)
     _points: dict[Member, int] = field(default_factory=dict)  # of its curves that are on disk
+    _started: float = field(default_factory=time.monotonic)
     _saved: float = field(default_factory=time.monotonic)
     _background: Background = field(default_factory=Background)
 
@@ -44,7 +44,7 @@ class Session:
         self, jobs: Sequence[Job], layout: Layout, may_test: bool, config_folder: str | None
     ) -> None:
         """Told to stop, it saves and returns."""
-        norms, started = {}, time.monotonic()
+        norms = {}
         for job in jobs:
             self.store.discard(job.id)
             member, norms[job] = members.member(job, self.store, may_test=may_test)
@@ -63,7 +63,7 @@ class Session:
                         return
                     about = {
                         "inputs": norms[self._jobs[member]],
-                        "seconds": round(time.monotonic() - started, 2),
+                        "seconds": round(self._seconds(member), 2),
                         "config_folder": config_folder,
                     }
                     self._background.submit(self._record, member, initial[member], about)
@@ -74,13 +74,17 @@ class Session:
         job = self._jobs[member]
         self.on_record(job, self.store.save(*recording.record(job, member, initial_sizes, about)))
 
+    def _seconds(self, member: Member) -> float:
+        """Those up to its checkpoint count too."""
+        return float(member.notes.get("seconds", 0)) + time.monotonic() - self._started
+
     def _restore(self, job: Job, member: Member) -> None:
         home = self.store.home(job.id)
         if any(home.glob("checkpoint-*")):
             like = jax.eval_shape(job.built.program.init, member.hyper), member.history
             if found := checkpoints.restore(home, like):
                 (member.state, member.history), member.notes = found
-                host.console.print(f"{job}: resuming from step {member.taken:,}")
+                self.progress.resumed(job, member.taken)
         for check in member.checks:
             if isinstance(check, Picking):
                 check.begin(member)
@@ -116,6 +120,7 @@ class Session:
         group.snapshot(group.active)
         for member in (*group.active, *finished):
             home, tree = self.store.home(self._jobs[member].id), (member.state, member.history)
-            self._background.submit(checkpoints.save, home, member.taken, tree, dict(member.notes))
+            notes = member.notes | {"seconds": np.array(self._seconds(member))}
+            self._background.submit(checkpoints.save, home, member.taken, tree, notes)
         self._saved = time.monotonic()
         return not stopping

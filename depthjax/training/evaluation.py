@@ -130,7 +130,7 @@ class Networks:
         is_settled: Callable[[np.ndarray], bool] | None = None,
     ) -> np.ndarray:
         """(slots, batches, *shape), for one transfer each way."""
-        layout, size = self.layout, self.batch_size
+        layout, size = self.layout.seating, self.batch_size
         count = math.ceil(max(len(examples.rows) for examples in wanted.values()) / size)
         front = layout.width, 1 << (count - 1).bit_length()  # few shapes, few compilations
         rows = np.zeros((*front, size), np.int32)

@@ -38,6 +38,11 @@ class Layout:
     def width(self) -> int:
         return self.per_device * self.devices
 
+    @property
+    def seating(self) -> "Layout":
+        """With only what a program that takes no steps depends on."""
+        return Layout(self.per_device, self.devices)
+
     def slot(self, index: int) -> int:
         """Seeds are dealt out in turn, since neighbours tend to finish together."""
         return index % self.devices * self.per_device + index // self.devices

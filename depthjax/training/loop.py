@@ -163,7 +163,7 @@ class Group:
         return sum(stretch.steps for stretch in self._sent)
 
     def _initial_state(self) -> State:
-        return mapping.initialiser(self.program, self.layout)(self.hyper)
+        return mapping.initial_state(self.program, self.hyper, self.layout)
 
     def _by_slot(self, wanted: Mapping[Member, Examples]) -> dict[int, Examples]:
         return {

@@ -14,11 +14,15 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
 from depthjax.training.layout import Layout
+from depthjax.training.model import Classifier, Variables
 from depthjax.training.program import Hyper, Program, State
 
 
 class Compiled:
-    """A function with a leading axis of seeds. Threads may call it at once; one compiles it."""
+    """A function with a leading axis of seeds. Threads may call it at once; one compiles it.
+
+    `hasty` is for one that takes longer to compile than to run.
+    """
 
     def __init__(
         self,
@@ -26,6 +30,7 @@ class Compiled:
         axes: tuple[int | None, ...],
         layout: Layout,
         donate: tuple[int, ...] = (),
+        hasty: bool = False,
     ) -> None:
         def alone(*args: Any) -> Any:
             firsts = [
@@ -40,7 +45,13 @@ class Compiled:
             mapped = jax.shard_map(
                 mapped, mesh=_mesh(layout), in_specs=specs, out_specs=P("seeds"), check_vma=False
             )
-        self.jitted = jax.jit(mapped, donate_argnums=donate, out_shardings=_by_seeds(layout))
+        is_hasty = hasty and jax.default_backend() == "cpu"
+        self.jitted = jax.jit(
+            mapped,
+            donate_argnums=donate,
+            out_shardings=_by_seeds(layout),
+            compiler_options={"xla_backend_optimization_level": 1} if is_hasty else None,
+        )
         self._first, self._warm = threading.Lock(), False
 
     def __call__(self, *args: Any) -> Any:
@@ -71,12 +82,29 @@ class Batches(NamedTuple):
     labels: Any
 
 
-@once
-def initialiser(program: Program, layout: Layout) -> Compiled:
-    def init(hyper: Hyper) -> State:  # in arrays of its own, since the steps will overwrite them
-        return jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype), program.init(hyper))
+def initial_state(program: Program, hyper: Hyper, layout: Layout) -> State:
+    drawn = _drawer(program.model, layout.seating)(hyper.seed)
+    return _starter(program, layout.seating)(drawn, hyper)
 
-    return Compiled(init, (0,), layout)
+
+def initial_variables(model: Classifier, seed: np.ndarray) -> Variables:
+    """As the module draws them for one seed."""
+    return fetch(_drawer(model, Layout())(stack([seed], Layout())), 0, Layout())
+
+
+@once
+def _drawer(model: Classifier, layout: Layout) -> Compiled:
+    """Drawing is slow to compile, so every program and reader of a model shares this."""
+    return Compiled(model.init, (0,), layout, hasty=True)
+
+
+@once
+def _starter(program: Program, layout: Layout) -> Compiled:
+    def start(drawn: Variables, hyper: Hyper) -> State:
+        state = program.begin(drawn, hyper)  # copied, since the steps will overwrite it
+        return jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype), state)
+
+    return Compiled(start, (0, 0), layout, hasty=True)
 
 
 @once

@@ -72,7 +72,10 @@ class Program:
         return Program(model, model.batch.shape[0], objective, lambda _: optimizer)
 
     def init(self, hyper: Hyper) -> State:
-        variables = self.start(self.model.init(hyper.seed), hyper.values)
+        return self.begin(self.model.init(hyper.seed), hyper)
+
+    def begin(self, drawn: Variables, hyper: Hyper) -> State:
+        variables = self.start(drawn, hyper.values)
         params = self.constrain(variables["params"])
         opt_state = self.optimizer(hyper.values).init(params)
         return State(variables | {"params": params}, opt_state, jnp.zeros((), jnp.int32))

@@ -1,16 +1,20 @@
 """Summing runs up: what `run` and `report` print, and the files that they leave."""
 
+import contextlib
 import itertools
+import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from depthjax.errors import InputError
+import depthjax
+from depthjax import host
+from depthjax.errors import InputError, StorageError
 from depthjax.report import complexity, gathering, notices, tables
 from depthjax.report.contrasts import Contrasts
 from depthjax.report.outcome import Outcome
-from depthjax.store import results
+from depthjax.store import address, files, results
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Manifest
 from depthjax.store.shelf import Shelf
@@ -26,11 +30,26 @@ def summarise(folder: RunFolder, manifest: Manifest, *, write: bool) -> dict[str
     """What a config's runs come to. With `write`, also report.html, its figures and its tables."""
     outcome = Outcome(folder, manifest)
     answer = _answer(outcome, folder, None)
-    if write:
-        made = _page(outcome, answer, folder, examples=manifest.report.examples)
-        folder.outputs.write(made, group="report")
-        answer |= {"report": str(folder.path / "report.html"), "files": list(made)}
+    if not write:
+        return answer
+    with contextlib.suppress(OSError, ValueError):
+        return answer | json.loads(_memo(folder, manifest).read_bytes())
+    before = set(answer) - {"notices"}
+    made = _page(outcome, answer, folder, examples=manifest.report.examples)
+    folder.outputs.write(made, group="report")
+    answer |= {"report": str(folder.path / "report.html"), "files": list(made)}
+    is_settled = not (answer["unfinished"] or manifest.report.examples or manifest.report.style)
+    if is_settled:  # the page then follows from the folder alone
+        added = {key: value for key, value in answer.items() if key not in before}
+        with contextlib.suppress(StorageError):
+            files.write(_memo(folder, manifest), files.to_json(added))
     return answer
+
+
+def _memo(folder: RunFolder, manifest: Manifest) -> Path:
+    """Where the cache has what the page found, if no file has changed since it was drawn."""
+    stamp = [depthjax.__version__, str(folder.path), files.sealed(manifest), folder.stamp()]
+    return host.cache() / "reports" / f"{address.digest(stamp)}.json"
 
 
 def report(

@@ -23,11 +23,11 @@ from depthjax.data.sources import has_columns, load, locate
 from depthjax.errors import InputError
 from depthjax.jobs import probes, reloading
 from depthjax.jobs.features import feature_options
-from depthjax.jobs.models import drawn_again, scaled
+from depthjax.jobs.models import scaled
 from depthjax.store import files, weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record
-from depthjax.training import evaluation
+from depthjax.training import evaluation, mapping
 from depthjax.training.model import Classifier, Variables, seed_of
 from depthjax.training.projection import limit_units
 
@@ -70,7 +70,7 @@ class Trained:
         """The network's variables before its first step, drawn again from its seed."""
         run = self.stored
         limit = None if run.settings.train.pac_bayes else run.settings.train.l1_limit
-        drawn = drawn_again(self.model, seed_of(run.seed, run.fold))
+        drawn = mapping.initial_variables(self.model, seed_of(run.seed, run.fold))
         variables = jax.device_get(drawn | {"params": limit_units(drawn["params"], limit)})
         expected = self._initial_sizes
         if expected is not None and not probes.agree(probes.sizes(variables), expected):

@@ -20,10 +20,11 @@ from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.margins import candidate_gammas
 from depthjax.bounds.sources import unchecked
 from depthjax.bounds.vc import log_best_vc
-from depthjax.jobs.models import described_model, drawn_again
+from depthjax.jobs.models import described_model
 from depthjax.nn.network import default_lowering
 from depthjax.store import weights
 from depthjax.store.files import DamagedError
+from depthjax.training.mapping import initial_variables
 from depthjax.training.model import seed_of
 from depthjax.workflows.certify.claims import Claim, Evidence, LogBound, absent
 from depthjax.workflows.certify.independence import Standing
@@ -74,7 +75,7 @@ class _Bounds:
         """The seed's own, which do not depend on the data as a learnt prior would."""
         model = described_model(self.architecture, default_lowering(), self.record.settings.train)
         with jax.enable_x64(False):
-            return drawn_again(model, seed_of(self.record.seed, self.record.fold))
+            return initial_variables(model, seed_of(self.record.seed, self.record.fold))
 
     def by_norms(self, method: str) -> tuple[LogBound, Standing]:
         """These bounds hold for all γ at once, so the best is free. 200 are tried."""
