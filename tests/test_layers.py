@@ -163,3 +163,17 @@ def test_caffes_initialisers():
         )
     deviations = [kernel.std() for kernel in kernels(arch.cifar10_quick((32, 32, 3), 10))]
     np.testing.assert_allclose(deviations, [1e-4, 0.01, 0.01, 0.1, 0.1], rtol=0.1)
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_the_transforms_have_forward_derivatives_too(size, x64):
+    random = np.random.default_rng(0)
+    given = random.normal(size=(8, 8, 16, 8)), random.normal(size=(size, size, 8, 4))
+
+    def change(lowering):
+        def convolve(x, kernel):
+            return convolution.convolve(x, kernel, 1, 1, lowering)
+
+        return jax.jit(lambda: jax.jvp(convolve, given, tuple(map(jnp.sin, given))))()
+
+    assert_same(change("matmul"), change("native"))

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from depthjax.architecture.base import conv_size
-from depthjax.nn.separable import Lowering, Maps, framed
+from depthjax.nn.separable import Lowering, Maps, framed, settled
 from depthjax.nn.spectral import spectral
 from depthjax.nn.winograd import winograd
 
@@ -23,6 +23,7 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: int, lowering: Lower
         layout = ("HWNC", "HWIO", "HWNC")
         pads = [(padding, padding)] * 2
         return lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=layout)
+    x = settled(x)
     is_common = (len(kernel), padding) == (3, 1) and stride <= 2
     if is_common and min(*x.shape[:2], x.shape[3]) >= 8 and _suits_a_transform(x):
         return winograd(x, kernel, stride)

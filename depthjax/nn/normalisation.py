@@ -60,7 +60,7 @@ def response_norm(x: Maps, layer: LRN) -> Maps:
     down, across = ((_offsets(side) <= layer.size // 2) / layer.size for side in x.shape[:2])
     scale = 1 + layer.alpha * separably(down, across, x * x)
     if layer.beta == 0.75:  # Caffe's value; two roots cost far less than a power
-        return x * lax.rsqrt(scale * jnp.sqrt(scale))
+        return x / jnp.sqrt(scale * jnp.sqrt(scale))
     return x * scale**-layer.beta
 
 

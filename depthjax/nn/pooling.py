@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array
 
 from depthjax.architecture.layers import Pool
-from depthjax.nn.separable import Lowering, Maps, framed, separably
+from depthjax.nn.separable import Lowering, Maps, framed, separably, settled
 
 
 def pool(x: Maps, layer: Pool, lowering: Lowering) -> Maps:
@@ -22,7 +22,7 @@ def pool(x: Maps, layer: Pool, lowering: Lowering) -> Maps:
     if lowering == "native":
         window, strides = (layer.size, layer.size, 1, 1), (layer.step, layer.step, 1, 1)
         return lax.reduce_window(x, -np.inf, lax.max, window, strides, "VALID")
-    return _max_pool(x, layer.size, layer.step)
+    return settled(_max_pool(settled(x), layer.size, layer.step))
 
 
 def _edges(side: int, layer: Pool) -> tuple[int, int]:
@@ -60,7 +60,7 @@ def _forward(x: Maps, size: int, stride: int) -> tuple[Maps, Array]:
     winner = jnp.zeros(largest.shape, np.min_scalar_type(-len(taps)))
     for cell, tap in reversed(list(enumerate(taps))):
         winner = jnp.where(tap == largest, cell, winner)
-    return lax.optimization_barrier((largest, winner))
+    return largest, settled(winner)
 
 
 def _backward(size: int, stride: int, winner: Array, cotangent: Maps) -> tuple[Maps]:
@@ -69,9 +69,7 @@ def _backward(size: int, stride: int, winner: Array, cotangent: Maps) -> tuple[M
     high, wide = (side + reach - 1 for side in winner.shape[:2])
     edges = ((reach - 1, reach - 1), (reach - 1, reach - 1), (0, 0), (0, 0))
     height, width = ((side - 1) * stride + size for side in winner.shape[:2])
-    winner, cotangent = lax.optimization_barrier(
-        (jnp.pad(winner, edges), jnp.pad(cotangent, edges))
-    )
+    winner, cotangent = jnp.pad(winner, edges), jnp.pad(cotangent, edges)
     blocks = jnp.zeros((high, stride, wide, stride, *winner.shape[2:]), cotangent.dtype)
     for i, j in itertools.product(range(reach), repeat=2):
         row, column = i * stride + np.arange(stride)[:, None], j * stride + np.arange(stride)
@@ -80,7 +78,7 @@ def _backward(size: int, stride: int, winner: Array, cotangent: Maps) -> tuple[M
         top, left = reach - 1 - i, reach - 1 - j
         windows = np.s_[top : top + high, None, left : left + wide, None]
         blocks += jnp.where(winner[windows] == cell, cotangent[windows], 0)
-    maps = lax.optimization_barrier(blocks).reshape(high * stride, wide * stride, *blocks.shape[4:])
+    maps = blocks.reshape(high * stride, wide * stride, *blocks.shape[4:])
     return (maps[:height, :width],)
 
 

@@ -29,6 +29,20 @@ def along_width(matrix: np.ndarray, x: Array) -> Array:
     return flat.reshape(len(x), len(matrix), *x.shape[2:])
 
 
+@jax.custom_jvp
+def many_products(left: Array, right: Array) -> Array:
+    """A batch of small products, whose gradient a CPU is several times faster to take."""
+    return lax.batch_matmul(left, right)
+
+
+@many_products.defjvp
+def _(factors: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+    # XLA's fast products cannot transpose their left factor, so that is done once, apart.
+    turned = lax.optimization_barrier(factors[0].swapaxes(1, 2))
+    by_right = jnp.einsum("tcn,tcf->tnf", turned, changes[1])
+    return lax.batch_matmul(*factors), lax.batch_matmul(changes[0], factors[1]) + by_right
+
+
 def separably(down: np.ndarray, across: np.ndarray, x: Array) -> Array:
     """Apply one matrix along the height of `x` and another along its width."""
     return along_width(across, along_height(down, x))

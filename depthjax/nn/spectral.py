@@ -9,7 +9,7 @@ real ones, by Gauss's rule, whose sums and differences are folded into the trans
 import numpy as np
 from jaxtyping import Array
 
-from depthjax.nn.separable import Maps, along_height, along_width
+from depthjax.nn.separable import Maps, along_height, along_width, many_products
 
 # Each row gives one of the three planes from a real and an imaginary part.
 _MAP_PLANES = np.array([[1, 1], [1, 0], [0, 1]])
@@ -30,7 +30,7 @@ def spectral(x: Maps, kernel: Array, padding: int) -> Maps:
 
     taps = padding - np.arange(size)
     maps = forward(x, np.arange(height), np.arange(width), _MAP_PLANES)
-    product = maps @ forward(kernel, taps, taps, _KERNEL_PLANES)
+    product = many_products(maps, forward(kernel, taps, taps, _KERNEL_PLANES))
 
     rows, columns = (np.arange(n + 2 * padding - size + 1) for n in (height, width))
     frequencies = np.arange(high // 2 + 1)

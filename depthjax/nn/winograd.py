@@ -4,16 +4,13 @@ Along each axis, a tile of four inputs and its margin d gives the outputs AÂ·(GÂ
 takes 6 products for 12 at stride 1, and 5 for 6 at stride 2. The rest is a change of basis.
 """
 
-import functools
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from depthjax.nn.separable import Maps, along_height, along_width, framed, separably, settled
+from depthjax.nn.separable import Maps, along_height, along_width, separably
 
 
 class _Rule(NamedTuple):
@@ -37,42 +34,17 @@ _RULES = {
 }
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def winograd(x: Maps, kernel: Array, stride: int) -> Maps:
-    """Cross-correlate `x` with `kernel`. XLA's own gradient of this form would be slower."""
-    return _forward(x, kernel, stride)[0]
-
-
-def _forward(x: Maps, kernel: Array, stride: int) -> tuple[Maps, tuple[Maps, Array, Array]]:
+    """Cross-correlate `x` with `kernel`."""
     rule, down, (across, back) = _RULES[stride], _down(len(x), stride), _across(x.shape[1], stride)
     g, rows = rule.g, len(down) // len(rule.g)
     # Tiles are (row of tiles, basis down, basis across) by (column of tiles, batch) by channels.
-    tiles = separably(down, across, settled(x)).reshape(len(down) * len(g), -1, x.shape[-1])
-    kernels = along_height(np.kron(g, g), kernel.reshape(-1, *kernel.shape[2:]))
-    kernels = jnp.tile(kernels, (rows, 1, 1))
+    tiles = separably(down, across, x).reshape(len(down) * len(g), -1, x.shape[-1])
+    kernels = along_height(np.tile(np.kron(g, g), (rows, 1)), kernel.reshape(-1, *kernel.shape[2:]))
     products = lax.batch_matmul(tiles, lax.optimization_barrier(kernels))
     y = along_width(rule.a, products.reshape(rows, len(g), -1))  # down each row of tiles
     y = along_width(back, y.reshape(-1, len(across), x.shape[2], kernel.shape[-1]))
-    return y[: -(-len(x) // stride)], (x, tiles, kernels)  # of x, only the shape is used
-
-
-def _backward(stride: int, saved: tuple[Maps, Array, Array], cotangent: Maps) -> tuple[Maps, Array]:
-    x, tiles, kernels = saved
-    rule, down, (across, back) = _RULES[stride], _down(len(x), stride), _across(x.shape[1], stride)
-    g, rows = rule.g, len(down) // len(rule.g)
-    whole = framed(cotangent, [(0, rows * len(rule.a) - len(cotangent)), (0, 0)], 0)
-    slopes = along_width(back.T, settled(whole)).reshape(rows, len(rule.a), -1)
-    slopes = along_width(rule.a.T, slopes).reshape(*tiles.shape[:2], -1)
-    by_tiles = lax.batch_matmul(slopes, lax.optimization_barrier(kernels.swapaxes(1, 2)))
-    by_kernels = jnp.einsum("tnc,tnf->tcf", tiles, slopes)
-    by_kernel = along_height(np.tile(np.kron(g, g).T, rows), by_kernels)
-    by_tiles = by_tiles.reshape(len(down), len(across), *x.shape[2:])
-    return along_height(down.T, along_width(across.T, by_tiles)), by_kernel.reshape(
-        3, 3, *kernels.shape[1:]
-    )
-
-
-winograd.defvjp(_forward, _backward)
+    return y[: -(-len(x) // stride)]
 
 
 def _down(side: int, stride: int) -> np.ndarray:

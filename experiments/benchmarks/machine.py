@@ -1,9 +1,11 @@
-"""What the benchmarks share: a description of the machine, and a place for their results."""
+"""What the benchmarks share: the machine in words, a clock, and a place for their results."""
 
 import importlib.metadata
 import json
 import platform
 import re
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,12 @@ def describe(*libraries: str) -> dict[str, Any]:
         "python": platform.python_version(),
         **{library: importlib.metadata.version(library) for library in ("jax", *libraries)},
     }
+
+
+def timed(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
 
 
 def save(name: str, results: dict[str, Any]) -> None:

@@ -1,24 +1,17 @@
-"""`knn_kl` beside the same estimate from scikit-learn's neighbour search, for k = 1 to 10.
+"""The KL estimate of `depthjax divergence` beside the same from scikit-learn, for k = 1 to 10.
 
-    python experiments/benchmarks/neighbours.py
-
-The last case takes MNIST against a shifted copy of itself, in a process of its own for its memory.
+python experiments/benchmarks/neighbours.py
 """
 
-import multiprocessing
-import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import machine
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from depthjax.data import load
-from depthjax.divergence import knn_kl
-
-KS = tuple(range(1, 11))
+from depthjax import host
+from depthjax.workflows.divergence import estimates
 
 
 def with_scikit_learn(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -28,7 +21,7 @@ def with_scikit_learn(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def with_depthjax(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.asarray(knn_kl(x, y, KS))
+    return estimates(x, y, len(x), repeats=1)[0]
 
 
 def compare(points: int, dimension: int) -> dict[str, Any]:
@@ -48,20 +41,7 @@ def compare(points: int, dimension: int) -> dict[str, Any]:
     }
 
 
-def whole_mnist() -> dict[str, Any]:
-    images, started = load("mnist").train.images, time.perf_counter()
-    value = with_depthjax(images, np.roll(images, 1, axis=2))[0]
-    return {
-        "kl": float(value),
-        "seconds": round(time.perf_counter() - started, 1),
-        "peak_gib": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2),
-    }
-
-
 if __name__ == "__main__":
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        mnist = pool.submit(whole_mnist).result()
-    cases = {f"{m}x{n}": compare(m, n) for m, n in ((10_000, 784), (3000, 12_288), (20_000, 2))}
-    machine.save(
-        "neighbours", {"machine": machine.describe("scikit-learn"), **cases, "mnist": mnist}
-    )
+    host.keep_freed_memory()  # as the command does
+    cases = {f"{m}x{n}": compare(m, n) for m, n in ((10_000, 784), (20_000, 2))}
+    machine.save("neighbours", {"machine": machine.describe("scikit-learn"), **cases})

@@ -12,8 +12,6 @@ import itertools
 import math
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,6 +19,7 @@ import machine
 import numpy as np
 import torch
 import torch_nets
+from machine import timed
 
 from depthjax import host
 from depthjax.architecture import Architecture
@@ -34,16 +33,11 @@ NETWORKS: dict[str, tuple[dict[str, Any], tuple[int, ...], int, int, int, int]] 
     "mlp": ({"name": "mlp", "depth": 4, "units": 384}, (28, 28, 1), 10, 64, 10, 1000),
     "lenet": ({"name": "lenet"}, (28, 28, 1), 10, 64, 4, 150),
     "cifar10_quick": ({"name": "cifar10_quick"}, (32, 32, 3), 10, 100, 4, 30),
+    "cifar10_full": ({"name": "cifar10_full"}, (32, 32, 3), 10, 100, 4, 30),
     "lcn": ({"name": "lcn", "depth": 3, "width": 0.125}, (64, 64, 1), 2, 32, 4, 150),
-    "resnet": ({"name": "resnet", "depth": 20}, (32, 32, 3), 10, 128, 2, 16),
+    "resnet": ({"name": "resnet", "depth": 20}, (32, 32, 3), 10, 128, 2, 12),
 }
 ROUNDS = 3
-
-
-def timed(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def matmul_rate() -> float:
@@ -130,6 +124,8 @@ if __name__ == "__main__":
     host.keep_freed_memory()  # as the command does; here it helps PyTorch too
     torch.set_num_threads(host.cores())
     peak = matmul_rate()
-    found = {name: compare(name, arguments.seeds, peak) for name in arguments.networks}
+    found = {}
     about = machine.describe("torch") | {"device": DEVICE, "matmul_gflops": round(peak / 1e9)}
-    machine.save("speed", {"machine": about, "networks": found})
+    for name in arguments.networks:
+        found[name] = compare(name, arguments.seeds, peak)
+        machine.save("speed", {"machine": about, "networks": found})

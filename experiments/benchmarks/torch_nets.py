@@ -40,6 +40,18 @@ class ContrastNorm(nn.Module):
         return centred / torch.maximum(spread, spread.mean((2, 3), keepdim=True))
 
 
+class ResponseNorm(nn.Module):
+    """Within each channel, with roots for the power 0.75, as in depthjax."""
+
+    def __init__(self, layer: arch.LRN) -> None:
+        super().__init__()
+        self.size, self.alpha = layer.size, layer.alpha
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        scale = 1 + self.alpha * F.avg_pool2d(x * x, self.size, 1, self.size // 2)
+        return x * (scale * scale.sqrt()).rsqrt()
+
+
 class Mean(nn.Module):
     """`AdaptiveAvgPool2d` has no fast rule under `vmap`."""
 
@@ -91,6 +103,8 @@ def sequence(path: tuple[Placed, ...]) -> nn.Module:
                 modules.append(Block(placed))
             case arch.LCN():
                 modules.append(ContrastNorm(layer.window, placed.input[0]))
+            case arch.LRN(beta=0.75):
+                modules.append(ResponseNorm(layer))
             case arch.Dropout():
                 modules.append(nn.Dropout(layer.rate))
             case arch.Activation(name="relu"):
