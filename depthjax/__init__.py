@@ -4,9 +4,20 @@ Names load on first use, so importing one part does not import the others.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:  # for editors, type checkers and the reference
+    from depthjax.errors import InputError
+    from depthjax.extrapolation import extrapolate
+    from depthjax.training.seeds import train_seeds
+    from depthjax.workflows.advise import advise
+    from depthjax.workflows.certify import certify
+    from depthjax.workflows.measure import measure
+    from depthjax.workflows.predict import predict
+    from depthjax.workflows.run import load_results, run
+    from depthjax.workflows.trained import load_run
+
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "advise",

@@ -26,8 +26,9 @@ def calibrate(logits: np.ndarray, labels: np.ndarray) -> Calibrated:
 
     Without an error among them the best temperature would be 0, so it stays 1.
 
-    >>> round(calibrate(np.array([[2.0, 0.0]] * 4), np.array([0, 0, 0, 1])).temperature, 4)
-    1.8205
+    Examples:
+        >>> round(calibrate(np.array([[2.0, 0.0]] * 4), np.array([0, 0, 0, 1])).temperature, 4)
+        1.8205
     """
     right, finite = are_right(logits, labels), np.isfinite(logits).all(1)
     temperature = 1.0 if right[finite].all() else _temperature(logits[finite], labels[finite])
@@ -72,8 +73,9 @@ def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
 
     An example without a confidence counts as a fully confident one.
 
-    >>> round(calibration_error(np.full(4, 0.880797), np.array([1, 1, 1, 0])), 6)
-    0.130797
+    Examples:
+        >>> round(calibration_error(np.full(4, 0.880797), np.array([1, 1, 1, 0])), 6)
+        0.130797
     """
     confidences = np.nan_to_num(confidences.astype(float), nan=1.0)
     bins = np.clip(np.ceil(confidences * _BINS).astype(int) - 1, 0, _BINS - 1)

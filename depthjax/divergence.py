@@ -29,13 +29,19 @@ def knn_kl(x: ArrayLike, y: ArrayLike, k: int | Sequence[int] = 1) -> Float[Arra
     ν_k(i) is the distance from xᵢ to its k-th neighbour in `y`, and ρ_k(i) that to its k-th other
     neighbour in `x`. The first axis counts the points, and the others are flattened.
 
+    Args:
+        x: The points of P, along the first axis.
+        y: The points of Q, of the same shape each.
+        k: Which neighbour to use, or a sequence of them.
+
     Returns:
         One value, or one for each k in a tuple, all from one search. It may be negative. Where
         duplicates make a distance zero it is NaN. In many dimensions the bias is severe, so only
         compare estimates that share their sample sizes and dimension.
 
-    >>> round(float(knn_kl(jnp.array([0.0, 4.0]), jnp.array([1.0, 3.0]))), 4)
-    -0.6931
+    Examples:
+        >>> round(float(knn_kl(jnp.array([0.0, 4.0]), jnp.array([1.0, 3.0]))), 4)
+        -0.6931
     """
     x, y = jnp.asarray(x), jnp.asarray(y)
     if not x.ndim or not y.ndim or x.shape[1:] != y.shape[1:] or 0 in x.shape:

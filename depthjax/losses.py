@@ -27,8 +27,16 @@ PerExample = Float[Array, "*batch"]
 def margin(scores: Scores, labels: Labels) -> PerExample:
     """The true class's score minus the best other score: positive if and only if correct.
 
-    >>> margin(jnp.array([[2.0, 1.0, 0.0], [0.0, 3.0, 1.0]]), jnp.array([0, 2])).tolist()
-    [1.0, -2.0]
+    Args:
+        scores: Logits or probabilities, with the classes on the last axis.
+        labels: An integer class index for each example.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> margin(jnp.array([[2.0, 1.0, 0.0], [0.0, 3.0, 1.0]]), jnp.array([0, 2])).tolist()
+        [1.0, -2.0]
     """
     scores, is_true = _checked(scores, labels)
     true = jnp.sum(scores, axis=-1, where=is_true)
@@ -43,8 +51,17 @@ def margin_error(
 
     Ties count as errors. Any NaN score gives NaN, so a diverged network never looks perfect.
 
-    >>> margin_error(jnp.array([[2.0, 1.0], [0.0, 3.0]]), jnp.array([0, 1]), [0, 1, 3]).tolist()
-    [0.0, 0.5, 1.0]
+    Args:
+        scores: Logits or probabilities, with the classes on the last axis.
+        labels: An integer class index for each example.
+        gamma: A margin, or an array of them.
+
+    Returns:
+        A fraction for each `gamma`.
+
+    Examples:
+        >>> margin_error(jnp.array([[2.0, 1.0], [0.0, 3.0]]), jnp.array([0, 1]), [0, 1, 3]).tolist()
+        [0.0, 0.5, 1.0]
     """
     margins, gamma = margin(scores, labels).ravel(), jnp.asarray(gamma)
     below = jax.vmap(lambda one: one <= gamma)(margins)
@@ -53,7 +70,20 @@ def margin_error(
 
 
 def margin_penalty(logits: Scores, labels: Labels) -> PerExample:
-    """P1 = (1 − softmax margin)², in [0, 4]. Tied runners-up share its gradient equally."""
+    """P1 = (1 − softmax margin)², in [0, 4]. Tied runners-up share its gradient equally.
+
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> found = margin_penalty(jnp.array([2.0, 1.0, 0.0]), 0)
+        >>> print(f"{found:.3g}")
+        0.336
+    """
     shortfalls, is_true = _shortfalls(logits, labels)
     return _nan_if_unlabelled(shortfalls.max(-1) ** 2, is_true)
 
@@ -62,6 +92,18 @@ def pairwise_margin_penalty(logits: Scores, labels: Labels) -> PerExample:
     """P2, the mean over wrong classes k of (1 − s_y + s_k)², for s = softmax(logits).
 
     P2 ≤ P1 ≤ (classes − 1)·P2. The paper calls P2 an upper bound on P1, which it is not.
+
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> found = pairwise_margin_penalty(jnp.array([2.0, 1.0, 0.0]), 0)
+        >>> print(f"{found:.3g}")
+        0.258
     """
     shortfalls, is_true = _shortfalls(logits, labels)
     return _nan_if_unlabelled((shortfalls**2).sum(-1) / (is_true.shape[-1] - 1), is_true)
@@ -70,8 +112,17 @@ def pairwise_margin_penalty(logits: Scores, labels: Labels) -> PerExample:
 def margin_cross_entropy(logits: Scores, labels: Labels, *, weight: ArrayLike) -> PerExample:
     """C1 = cross-entropy + `weight`·P1. The weight may be traced; a negative one gives NaN.
 
-    >>> round(float(margin_cross_entropy(jnp.array([2.0, 1.0, 0.0]), 0, weight=1.0)), 4)
-    0.7434
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+        weight: The penalty's weight λ: one number, or one for each example.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> round(float(margin_cross_entropy(jnp.array([2.0, 1.0, 0.0]), 0, weight=1.0)), 4)
+        0.7434
     """
     return cross_entropy(logits, labels) + weighted(margin_penalty(logits, labels), weight)
 
@@ -81,15 +132,38 @@ def pairwise_margin_cross_entropy(
 ) -> PerExample:
     """C2 = cross-entropy + `weight`·P2. The weight may be traced; a negative one gives NaN.
 
-    >>> round(float(pairwise_margin_cross_entropy(jnp.array([2.0, 1.0, 0.0]), 0, weight=1.0)), 4)
-    0.6657
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+        weight: The penalty's weight λ: one number, or one for each example.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> logits = jnp.array([2.0, 1.0, 0.0])
+        >>> round(float(pairwise_margin_cross_entropy(logits, 0, weight=1.0)), 4)
+        0.6657
     """
     penalty = pairwise_margin_penalty(logits, labels)
     return cross_entropy(logits, labels) + weighted(penalty, weight)
 
 
 def cross_entropy(logits: Scores, labels: Labels) -> PerExample:
-    """C, the plain loss."""
+    """C, the plain loss.
+
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> found = cross_entropy(jnp.array([2.0, 1.0, 0.0]), 0)
+        >>> print(f"{found:.3g}")
+        0.408
+    """
     logits, is_true = _checked(logits, labels)
     return _nan_if_unlabelled(-jnp.sum(jax.nn.log_softmax(logits), -1, where=is_true), is_true)
 

@@ -1,5 +1,7 @@
 """The configs, the docs' examples and the generated tables that come with the project."""
 
+import importlib
+import inspect
 import re
 import shlex
 import shutil
@@ -13,6 +15,7 @@ import typer
 from PIL import Image
 from support import ROOT, as_json
 
+import depthjax
 from depthjax.cli import app
 from depthjax.config.reading import read_config
 
@@ -78,13 +81,18 @@ def test_a_config_is_valid_and_runs_at_toy_size(name, cli, toy_data, monkeypatch
 
 @pytest.mark.parametrize("name", PAGES)
 def test_a_pages_examples_and_links_work(name, cli, tmp_path):
-    """`sh` blocks' commands are run. `console` blocks need real data, so theirs are only parsed."""
+    """`sh` blocks' commands are run. `console` blocks need real data, so theirs are only parsed.
+
+    A block that begins with a file's name is saved under it.
+    """
     text, names, group = (ROOT / name).read_text(encoding="utf-8"), {}, typer.main.get_command(app)
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert ((ROOT / name).parent / link).exists(), link
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     for kind, block in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
-        if kind == "python":
+        if saved := re.match(r"# (\w+\.(?:py|toml))\n", block):
+            (tmp_path / saved[1]).write_text(block, encoding="utf-8")
+        elif kind == "python":
             exec(block, names)
         elif kind == "toml":
             assert read_config(
@@ -96,6 +104,18 @@ def test_a_pages_examples_and_links_work(name, cli, tmp_path):
                 cli(command, *arguments)
             else:
                 group.commands[command].make_context(command, arguments)
+    for written in re.findall(r"`(runs/\S+\.\w+)`", text) if "tutorial" in name else ():
+        assert (tmp_path / written).exists(), written
+
+
+@pytest.mark.parametrize("part", ["", *(f".{part}" for part in depthjax._PARTS)])
+def test_every_public_function_describes_its_arguments_and_has_an_example(part):
+    module = importlib.import_module(f"depthjax{part}")
+    for name in module.__all__:
+        if not inspect.isclass(function := getattr(module, name)):
+            wanted = [f"\n    {argument}: " for argument in inspect.signature(function).parameters]
+            text = inspect.getdoc(function)
+            assert not [word for word in (*wanted, "Returns:", ">>> ") if word not in text], name
 
 
 def test_the_claims_follow_from_the_committed_results():

@@ -38,7 +38,19 @@ def stages(architecture: Architecture) -> list[Stage]:
 
 
 def parameter_count(architecture: Architecture) -> int:
-    """t, the number of trainable values."""
+    """t, the number of trainable values.
+
+    Args:
+        architecture: The network's description.
+
+    Returns:
+        The exact count. Batch norm's running statistics are no part of it.
+
+    Examples:
+        >>> from depthjax.architecture import lenet
+        >>> parameter_count(lenet((28, 28, 1), 10))
+        431080
+    """
     return sum(placed.parameter_count for placed in architecture.placed)
 
 
@@ -48,6 +60,18 @@ def operation_count(
     """q = Σ k·o²·(c·n² + k·g² + p²) over the convolutional stages, o being the output side.
 
     The printed form has n − f + 1 for o, which ignores stride and padding.
+
+    Args:
+        architecture: The network's description.
+        form: With the maps' real sides, or as printed.
+
+    Returns:
+        The exact count; 0 for a network without convolutions.
+
+    Examples:
+        >>> from depthjax.architecture import lenet
+        >>> operation_count(lenet((28, 28, 1), 10))
+        18306560
     """
     return sum(operation_terms(architecture, form))
 

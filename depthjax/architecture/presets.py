@@ -39,6 +39,24 @@ def lcn(
 
     The paper gives no padding or pool strides, and unpadded its depth 5 does not fit. With
     these, a 64×64 input leaves 4×4 maps at every depth from 2, so the head stays the same.
+
+    Args:
+        input_shape: An input's height, width and channels.
+        classes: The number of logits.
+        depth: The number of convolutional layers.
+        width: Scales the channels and the dense layers.
+        dropout: The rate after each of the two dense hidden layers.
+        pooling: The kind of every pool.
+        lcn_form: With a square root, or as the paper prints it, without.
+        init: `lecun`, `he`, Caffe's `xavier`, or the deviation of a normal.
+
+    Returns:
+        The description, from which `depthjax.nn.Network` makes a module.
+
+    Examples:
+        >>> from depthjax.architecture import parameter_count
+        >>> parameter_count(lcn((64, 64, 1), 2, width=1 / 8))
+        683626
     """
     if depth < 1 or width <= 0:
         raise ValueError(f"depth must be at least 1 and width positive, not {depth} and {width}")
@@ -71,7 +89,25 @@ def mlp(
     bias: bool = True,
     init: Init = "lecun",
 ) -> Architecture:
-    """`depth` weight layers that share `units` hidden units. Depth 1 is logistic regression."""
+    """`depth` weight layers that share `units` hidden units. Depth 1 is logistic regression.
+
+    Args:
+        input_shape: An input's height, width and channels.
+        classes: The number of logits.
+        depth: The number of weight layers.
+        units: The total of hidden units, shared evenly.
+        activation: That of the hidden units.
+        dropout: The rate after each hidden layer.
+        bias: Whether the layers have biases.
+        init: `lecun`, `he`, Caffe's `xavier`, or the deviation of a normal.
+
+    Returns:
+        The description, from which `depthjax.nn.Network` makes a module.
+
+    Examples:
+        >>> [placed.output for placed in mlp((8, 8, 1), 10, depth=3, units=384).weighted]
+        [(192,), (192,), (10,)]
+    """
     _check_depth(depth)
     hidden = depth - 1
     if not 0 <= hidden <= units:
@@ -85,7 +121,20 @@ def mlp(
 
 
 def lenet(input_shape: Shape, classes: int) -> Architecture:
-    """Caffe's LeNet, which has no activation after its convolutions."""
+    """Caffe's LeNet, which has no activation after its convolutions.
+
+    Args:
+        input_shape: An input's height, width and channels.
+        classes: The number of logits.
+
+    Returns:
+        The description, from which `depthjax.nn.Network` makes a module.
+
+    Examples:
+        >>> from depthjax.architecture import parameter_count
+        >>> parameter_count(lenet((28, 28, 1), 10))
+        431080
+    """
     pool = Pool("max", 2)
     trunk = (_conv(20, "xavier", padding=0), pool, _conv(50, "xavier", padding=0), pool)
     head = (_dense(500, "xavier"), RELU, _dense(classes, "xavier"))
@@ -93,7 +142,20 @@ def lenet(input_shape: Shape, classes: int) -> Architecture:
 
 
 def cifar10_quick(input_shape: Shape, classes: int) -> Architecture:
-    """Caffe's cifar10_quick."""
+    """Caffe's cifar10_quick.
+
+    Args:
+        input_shape: An input's height, width and channels.
+        classes: The number of logits.
+
+    Returns:
+        The description, from which `depthjax.nn.Network` makes a module.
+
+    Examples:
+        >>> from depthjax.architecture import parameter_count
+        >>> parameter_count(cifar10_quick((32, 32, 3), 10))
+        145578
+    """
     layers = (
         *(_conv(32, 1e-4), Pool("max", 3, 2), RELU),
         *(_conv(32, 0.01), RELU, Pool("average", 3, 2)),
@@ -104,7 +166,20 @@ def cifar10_quick(input_shape: Shape, classes: int) -> Architecture:
 
 
 def cifar10_full(input_shape: Shape, classes: int) -> Architecture:
-    """Caffe's cifar10_full, which by its error is the network that Sun calls AlexNet."""
+    """Caffe's cifar10_full, which by its error is the network that Sun calls AlexNet.
+
+    Args:
+        input_shape: An input's height, width and channels.
+        classes: The number of logits.
+
+    Returns:
+        The description, from which `depthjax.nn.Network` makes a module.
+
+    Examples:
+        >>> from depthjax.architecture import parameter_count
+        >>> parameter_count(cifar10_full((32, 32, 3), 10))
+        89578
+    """
     layers = (
         *(_conv(32, 1e-4), Pool("max", 3, 2), RELU, LRN()),
         *(_conv(32, 0.01), RELU, Pool("average", 3, 2), LRN()),
@@ -129,9 +204,10 @@ def resnet(
     Returns:
         The description, from which `depthjax.nn.Network` makes a module.
 
-    >>> from depthjax.architecture import parameter_count
-    >>> parameter_count(resnet((32, 32, 3), 10))
-    269722
+    Examples:
+        >>> from depthjax.architecture import parameter_count
+        >>> parameter_count(resnet((32, 32, 3), 10))
+        269722
     """
     if depth < 8 or depth % 6 != 2:
         below = max(8, depth - (depth - 2) % 6)

@@ -45,10 +45,11 @@ class Architecture:
 
     A network that does not fit its input raises `ValueError`, naming the layer.
 
-    >>> from depthjax.architecture import Activation, Conv
-    >>> net = Architecture((Conv(8, size=3), Activation(), Dense(10)), (8, 8, 1))
-    >>> [(placed.name, placed.output) for placed in net.placed]
-    [('conv1', (6, 6, 8)), ('relu1', (6, 6, 8)), ('dense1', (10,))]
+    Examples:
+        >>> from depthjax.architecture import Activation, Conv
+        >>> net = Architecture((Conv(8, size=3), Activation(), Dense(10)), (8, 8, 1))
+        >>> [(placed.name, placed.output) for placed in net.placed]
+        [('conv1', (6, 6, 8)), ('relu1', (6, 6, 8)), ('dense1', (10,))]
     """
 
     layers: tuple[Layer, ...]

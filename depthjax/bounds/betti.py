@@ -27,6 +27,22 @@ def log_betti(
 
     `constant` stands for the paper's O(·), so the result is an index. The activation is "tanh",
     "sigmoid" or "arctan", and `inputs` may not exceed `hidden` (twice that for arctan).
+
+    Args:
+        hidden: The total of hidden units.
+        depth: The number of weight layers, at least 2.
+        classes: The number of classes, K.
+        inputs: The number of inputs.
+        activation: That of the hidden units.
+        constant: What the paper's O(·) hides.
+
+    Returns:
+        The logarithm of the index.
+
+    Examples:
+        >>> found = log_betti(384, 3, classes=10, inputs=256)
+        >>> print(f"{found:.0f}")
+        56620
     """
     if activation not in _COMPLEXITY:
         raise ValueError(f"activation must be one of {', '.join(_COMPLEXITY)}, not {activation!r}")
@@ -43,7 +59,20 @@ def log_betti(
 
 
 def log_network_betti(architecture: Architecture) -> Array:
-    """`log_betti` for a described network. Raises `NotApplicable` if it is not covered."""
+    """`log_betti` for a described network. Raises `NotApplicable` if it is not covered.
+
+    Args:
+        architecture: The network's description.
+
+    Returns:
+        The logarithm of the index.
+
+    Examples:
+        >>> from depthjax.architecture import mlp
+        >>> found = log_network_betti(mlp((16, 16, 1), 10, activation="tanh"))
+        >>> print(f"{found:.0f}")
+        56620
+    """
     require_only(architecture, "tanh", "sigmoid", "arctan", "gains", "batch norm")
     layers = [affine.placed for affine in affine_layers(architecture).values()]
     used = [name for name in _COMPLEXITY if name in architecture.ingredients]

@@ -12,7 +12,20 @@ from depthjax.bounds.domain import floats, is_fraction, is_risk, within
 
 
 def binary_kl(q: ArrayLike, p: ArrayLike) -> Array:
-    """kl(q‖p) = q·ln(q/p) + (1 − q)·ln((1 − q)/(1 − p)), with 0·ln 0 = 0."""
+    """kl(q‖p) = q·ln(q/p) + (1 − q)·ln((1 − q)/(1 − p)), with 0·ln 0 = 0.
+
+    Args:
+        q: The observed rate, in [0, 1].
+        p: The rate that it is compared with, in [0, 1].
+
+    Returns:
+        The divergence, in nats.
+
+    Examples:
+        >>> found = binary_kl(0.1, 0.2)
+        >>> print(f"{found:.3g}")
+        0.0367
+    """
     q, p = floats(q, p)
     return within(_term(q, p, q - p) + _term(1 - q, 1 - p, p - q), is_fraction(q), is_fraction(p))
 
@@ -25,8 +38,16 @@ def _checked_inverse(q: Array, c: Array) -> Array:
 def kl_inverse(q: ArrayLike, c: ArrayLike) -> Array:
     """The largest p with kl(q‖p) ≤ c, rounded up. Its gradients are those of the implicit function.
 
-    >>> round(float(kl_inverse(0.1, 0.05)), 4)
-    0.2201
+    Args:
+        q: The observed rate, in [0, 1].
+        c: The most that the divergence may be.
+
+    Returns:
+        A rate in [q, 1].
+
+    Examples:
+        >>> round(float(kl_inverse(0.1, 0.05)), 4)
+        0.2201
     """
     return _checked_inverse(*floats(q, c))
 
@@ -36,8 +57,17 @@ def clopper_pearson(errors: ArrayLike, size: ArrayLike, *, delta: ArrayLike) -> 
 
     It made `errors` mistakes on `size` independent examples that played no part in making it.
 
-    >>> round(float(clopper_pearson(0, 100, delta=0.05)), 4)
-    0.0295
+    Args:
+        errors: How many examples it got wrong.
+        size: How many it was tried on.
+        delta: The probability δ that the bound fails.
+
+    Returns:
+        The upper limit, rounded up. It has no gradient.
+
+    Examples:
+        >>> round(float(clopper_pearson(0, 100, delta=0.05)), 4)
+        0.0295
     """
     return _limit(*lax.stop_gradient(floats(errors, size, delta)), picked=False)
 
@@ -56,8 +86,9 @@ def pick_to_learn(k: ArrayLike, n: ArrayLike, delta: ArrayLike) -> Array:
     Returns:
         The bound, rounded up. It is NaN unless k is a whole number from 0 to n.
 
-    >>> round(float(pick_to_learn(1500, 60000, 0.035)), 5)
-    0.02731
+    Examples:
+        >>> round(float(pick_to_learn(1500, 60000, 0.035)), 5)
+        0.02731
     """
     return _limit(*lax.stop_gradient(floats(k, n, delta)), picked=True)
 

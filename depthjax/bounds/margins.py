@@ -28,6 +28,22 @@ def log_margin_bound(
     """err_γ + 8K(2K − 1)·R/γ + sqrt(ln log₂(2/γ) / m) + sqrt(ln(2/δ) / 2m).
 
     It needs 0 < γ ≤ 1, where the paper says γ > 0. If R bounds logits, γ is a margin of logits.
+
+    Args:
+        margin_error: The share of training examples whose margin is at most γ.
+        log_rademacher: The logarithm of a bound R on the class's Rademacher average.
+        classes: The number of classes, K.
+        gamma: The margin γ.
+        size: The number of training examples, m.
+        delta: The probability δ that the bound fails.
+
+    Returns:
+        The logarithm of the bound on the true error. At 0 or more it is vacuous.
+
+    Examples:
+        >>> found = log_margin_bound(0.02, -9.0, classes=2, gamma=0.5, size=10**4, delta=0.05)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.0538
     """
     error, log_r, classes, gamma, size, delta = floats(
         margin_error, log_rademacher, classes, gamma, size, delta
@@ -49,6 +65,20 @@ def log_best_margin_bound(
     """The infimum of `log_margin_bound` over γ, from every training example's margin.
 
     It is exact: the bound falls between margins, so it is least just below one, or at γ = 1.
+
+    Args:
+        margins: Each training example's margin, on the last axis.
+        log_rademacher: The logarithm of a bound R on the class's Rademacher average.
+        classes: The number of classes, K.
+        delta: The probability δ that the bound fails.
+
+    Returns:
+        The logarithm of the bound on the true error. At 0 or more it is vacuous.
+
+    Examples:
+        >>> found = log_best_margin_bound(jnp.linspace(0.4, 1, 1000), -9.0, classes=2, delta=0.05)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.0868
     """
     margins, log_r, classes, delta = layered([margins], log_rademacher, classes, delta)
     gammas, errors = candidate_gammas(margins)

@@ -21,6 +21,19 @@ def log_golowich_frobenius(norms: PerLayer, *, data_norm: ArrayLike, size: Array
     """Golowich, Rakhlin and Shamir's Rademacher bound, (sqrt(2L·ln 2) + 1)·‖X‖_F·∏‖A‖_F / m.
 
     This average is normalised by 1/m, where Sun's has 2/m.
+
+    Args:
+        norms: Each layer's Frobenius norm.
+        data_norm: The Frobenius norm ‖X‖_F of all the training inputs.
+        size: The number of training examples, m.
+
+    Returns:
+        The logarithm of the bound.
+
+    Examples:
+        >>> found = log_golowich_frobenius([2.0, 3.0], data_norm=100.0, size=10**4)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.16
     """
     norms, data_norm, size = layered([norms], data_norm, size)
     unit = (math.sqrt(2 * norms.shape[-1] * math.log(2)) + 1) * data_norm / size
@@ -30,7 +43,22 @@ def log_golowich_frobenius(norms: PerLayer, *, data_norm: ArrayLike, size: Array
 def log_golowich_l1(
     limits: PerLayer, *, column_norm: ArrayLike, inputs: ArrayLike, size: ArrayLike
 ) -> Array:
-    """The same from each layer's largest ℓ₁ norm of a row, and X's largest norm of a column."""
+    """The same from each layer's largest ℓ₁ norm of a row, and X's largest norm of a column.
+
+    Args:
+        limits: Each layer's largest ℓ₁ norm of a unit's incoming weights.
+        column_norm: The largest Euclidean norm of one input over all the examples.
+        inputs: The number of inputs.
+        size: The number of training examples, m.
+
+    Returns:
+        The logarithm of the bound.
+
+    Examples:
+        >>> found = log_golowich_l1([2.0, 3.0], column_norm=100.0, inputs=64, size=10**4)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.321
+    """
     limits, column_norm, inputs, size = layered([limits], column_norm, inputs, size)
     unit = 2 * jnp.sqrt(limits.shape[-1] + 1 + jnp.log(inputs)) * column_norm / size
     return within(jnp.log(unit) + jnp.log(limits).sum(-1), column_norm >= 0, inputs >= 1, size >= 1)
@@ -50,6 +78,24 @@ def log_posthoc_margin_bound(
 
     `log_unit` is either of Golowich's bounds with every norm at 1, and `log_product` sums the
     logarithms of the real norms.
+
+    Args:
+        margin_error: The share of training examples whose margin is at most γ.
+        log_unit: The logarithm of the Rademacher bound for norms of 1.
+        log_product: The logarithm of the product of the layers' norms.
+        classes: The number of classes, K.
+        gamma: The margin γ.
+        size: The number of training examples, m.
+        delta: The probability δ that the bound fails.
+
+    Returns:
+        The logarithm of the bound on the true error. At 0 or more it is vacuous.
+
+    Examples:
+        >>> given = dict(classes=2, gamma=1.0, size=10**6, delta=0.05)
+        >>> found = log_posthoc_margin_bound(0.02, -6.0, 1.0, **given)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.104
     """
     error, log_unit, log_product, classes, gamma, size, delta = floats(
         margin_error, log_unit, log_product, classes, gamma, size, delta
@@ -65,6 +111,18 @@ def log_spectral_complexity(spectral: PerLayer, distances: PerLayer) -> Array:
 
     s is each layer's spectral norm, and b sums the Euclidean norms of its rows' distances from a
     reference that does not depend on the data.
+
+    Args:
+        spectral: Each layer's spectral norm, s.
+        distances: Each layer's summed distances of its rows from the reference, b.
+
+    Returns:
+        The logarithm of the complexity.
+
+    Examples:
+        >>> found = log_spectral_complexity([2.0, 3.0], [1.0, 1.0])
+        >>> print(f"{jnp.exp(found):.3g}")
+        7.02
     """
     spectral, distances = layered([spectral, distances])
     log_s = jnp.log(spectral)
@@ -86,6 +144,25 @@ def log_spectral_bound(
     """Their bound on the error, for all weights and all γ > 0 at once.
 
     `data_norm` is ‖X‖_F, and `width` is that of the widest layer, the input included.
+
+    Args:
+        margin_error: The share of training examples whose margin is at most γ.
+        spectral: Each layer's spectral norm, s.
+        distances: Each layer's summed distances of its rows from the reference, b.
+        data_norm: The Frobenius norm ‖X‖_F of all the training inputs.
+        width: The most units in a layer.
+        gamma: The margin γ.
+        size: The number of training examples, m.
+        delta: The probability δ that the bound fails.
+
+    Returns:
+        The logarithm of the bound on the true error. At 0 or more it is vacuous.
+
+    Examples:
+        >>> given = dict(data_norm=1e3, width=64, gamma=1.0, size=10**6, delta=0.05)
+        >>> found = log_spectral_bound(0.02, [2.0, 3.0], [1.0, 1.0], **given)
+        >>> print(f"{jnp.exp(found):.0f}")
+        169
     """
     spectral, distances, error, data_norm, width, gamma, size, delta = layered(
         [spectral, distances], margin_error, data_norm, width, gamma, size, delta

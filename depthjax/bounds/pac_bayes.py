@@ -12,7 +12,22 @@ from depthjax.bounds.domain import floats, is_risk, within
 def gaussian_kl(
     mean: ArrayLike, std: ArrayLike, prior_mean: ArrayLike, prior_std: ArrayLike
 ) -> Array:
-    """KL(posterior‖prior) of diagonal Gaussians, summed over every element."""
+    """KL(posterior‖prior) of diagonal Gaussians, summed over every element.
+
+    Args:
+        mean: The posterior's means.
+        std: Its standard deviations.
+        prior_mean: The prior's means.
+        prior_std: Its standard deviations.
+
+    Returns:
+        One number, in nats.
+
+    Examples:
+        >>> found = gaussian_kl(jnp.ones(4), 1.0, 0.0, 1.0)
+        >>> print(f"{found:.3g}")
+        2
+    """
     mean, std, prior_mean, prior_std = floats(mean, std, prior_mean, prior_std)
     # In this form, rounding over millions of terms does not drown a posterior near its prior.
     excess = (std - prior_std) * (std + prior_std) / prior_std**2
@@ -40,6 +55,17 @@ def pac_bayes_bound(
             one of the certification examples.
         kl: From the posterior to a prior that does not depend on those examples.
         size: How many certification examples there are, at least 8.
+        draws: How many pairs were drawn.
+        delta: The probability δ that PAC-Bayes's inequality fails.
+        delta_mc: The probability that the sampled error is too far below the real one.
+
+    Returns:
+        The bound on the true error.
+
+    Examples:
+        >>> found = pac_bayes_bound(0.01, 50, size=30000, draws=10**5, delta=0.025, delta_mc=0.01)
+        >>> print(f"{found:.3g}")
+        0.019
     """
     error, kl, size, draws, delta, delta_mc = floats(
         sampled_error, kl, size, draws, delta, delta_mc
@@ -60,6 +86,21 @@ def pac_bayes_objective(
     """A relaxation of the bound, for a loss in [0, 1]. `size` is the whole sample's, not a batch's.
 
     With b = (KL + ln(2√n/δ))/2n, "classic" is loss + √b, and "quad" is (√(loss + b) + √b)².
+
+    Args:
+        loss: The batch's mean loss, in [0, 1].
+        kl: From the posterior to the prior.
+        size: How many examples are certified with, n.
+        delta: The probability δ that the bound fails.
+        form: Which relaxation.
+
+    Returns:
+        A number to minimise.
+
+    Examples:
+        >>> found = pac_bayes_objective(0.01, 50, size=30000, delta=0.025)
+        >>> print(f"{found:.3g}")
+        0.0186
     """
     if form not in ("quad", "classic"):
         raise ValueError(f"form must be 'quad' or 'classic', not {form!r}")

@@ -39,11 +39,22 @@ def log_rademacher(
     """The bound that Sun's proof gives, with biases and with activations that are not 0 at 0.
 
     Args:
-        limits, bias_limits: For each of the L weight layers, the largest ℓ₁ norm of a unit's
-            incoming weights, and the largest absolute bias.
-        peak, inputs, size: There are `size` examples in [−peak, peak]^inputs.
-        pools, lipschitz, at_zero: For each of the L − 1 hidden layers, the cells in its max pool,
-            its activation's Lipschitz constant, and that activation's value at 0.
+        limits: For each of the L weight layers, the largest ℓ₁ norm of a unit's incoming weights.
+        peak: The largest input, in absolute value.
+        inputs: The number of inputs.
+        size: The number of training examples, m.
+        bias_limits: For each of them, the largest absolute bias.
+        pools: For each of the L − 1 hidden layers, the cells in its max pool.
+        lipschitz: For each of those, its activation's Lipschitz constant.
+        at_zero: For each of those, its activation's value at 0.
+
+    Returns:
+        The logarithm of the bound.
+
+    Examples:
+        >>> found = log_rademacher([2.0, 3.0], peak=1.0, inputs=64, size=10**4)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.748
     """
     limits, biases, peak, inputs, size = layered([limits, bias_limits], peak, inputs, size)
     hidden = (*limits.shape[:-1], limits.shape[-1] - 1)
@@ -78,7 +89,26 @@ def log_printed_rademacher(
     lipschitz: ArrayLike = 1.0,
     constant: ArrayLike = 1.0,
 ) -> Array:
-    """c·M·sqrt(ln d / m)·(pλA)^L, as printed. It is an index: c hides a factor of 2^(L − 1)."""
+    """c·M·sqrt(ln d / m)·(pλA)^L, as printed. It is an index: c hides a factor of 2^(L − 1).
+
+    Args:
+        limit: A, the largest ℓ₁ norm of any unit's incoming weights.
+        depth: The number of weight layers, L.
+        peak: M, the largest input in absolute value.
+        inputs: The number of inputs, d.
+        size: The number of training examples, m.
+        pool: p, the cells in a pool.
+        lipschitz: λ, the activation's Lipschitz constant.
+        constant: c, which the paper does not give.
+
+    Returns:
+        The logarithm of the index.
+
+    Examples:
+        >>> found = log_printed_rademacher(3.0, 2, peak=1.0, inputs=64, size=10**4)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.184
+    """
     limit, depth, peak, inputs, size, pool, lipschitz, constant = floats(
         limit, depth, peak, inputs, size, pool, lipschitz, constant
     )
@@ -102,6 +132,24 @@ def log_network_rademacher(
 
     A network with batch norm needs its `batch_stats`. Raises `NotApplicable` for one that the
     bound does not cover.
+
+    Args:
+        architecture: The network's description.
+        params: The collection `params` of the network's variables.
+        peak: The largest input, in absolute value.
+        size: The number of training examples, m.
+        batch_stats: The collection of that name, if there is batch norm.
+
+    Returns:
+        The logarithm of the bound.
+
+    Examples:
+        >>> from depthjax.architecture import mlp
+        >>> net = mlp((1, 1, 4), 2, depth=1, bias=False)
+        >>> params = {"dense1": {"kernel": jnp.ones((4, 2))}}
+        >>> found = log_network_rademacher(net, params, peak=1.0, size=10**4)
+        >>> print(f"{jnp.exp(found):.3g}")
+        0.163
     """
     if "batch norm" in architecture.ingredients and not batch_stats:
         raise NotApplicable("it needs the statistics of batch norm")
@@ -190,6 +238,23 @@ def estimate_rademacher(
 
     For each draw of the signs, gradient ascent seeks the network within the ℓ₁ `limit` that
     agrees with them best.
+
+    Args:
+        key: For the signs and the starting weights.
+        inputs: The examples, one in each row.
+        hidden: The units of each hidden layer.
+        limit: The largest ℓ₁ norm of a unit's incoming weights.
+        activation: That of the hidden units.
+        draws: How many draws of the signs are averaged.
+        steps: The steps of ascent for each.
+
+    Returns:
+        The estimate of R itself, not its logarithm.
+
+    Examples:
+        >>> found = estimate_rademacher(jax.random.key(0), jnp.eye(4), [], 1.0, draws=4)
+        >>> print(f"{found:.1f}")
+        0.5
     """
     x, (limit,) = jnp.asarray(inputs, float), floats(limit)
     if x.ndim != 2:

@@ -17,8 +17,18 @@ def log_sample_size(
     With that many examples and probability 1 − δ, every network whose training error is at most
     (1 − γ)·ε has a true error of at most ε.
 
-    >>> round(math.exp(log_sample_size(math.log(10), epsilon=0.1, gamma=0.5, delta=0.05)))
-    41353
+    Args:
+        log_vc: The logarithm of an upper bound V on the VC dimension.
+        epsilon: The true error ε to be reached, in (0, 1].
+        gamma: The share γ of ε by which the training error is lower, in (0, 1].
+        delta: The probability δ that the bound fails.
+
+    Returns:
+        The logarithm of m.
+
+    Examples:
+        >>> round(math.exp(log_sample_size(math.log(10), epsilon=0.1, gamma=0.5, delta=0.05)))
+        41353
     """
     log_vc, epsilon, gamma, delta = floats(log_vc, epsilon, gamma, delta)
     log_m = theorem_one(log_vc, _log_a(epsilon, gamma), delta)
@@ -28,7 +38,22 @@ def log_sample_size(
 def supported_epsilon(
     log_vc: ArrayLike, log_size: ArrayLike, *, gamma: ArrayLike, delta: ArrayLike
 ) -> Array:
-    """The least ε for which Theorem 1 is content with this many examples."""
+    """The least ε for which Theorem 1 is content with this many examples.
+
+    Args:
+        log_vc: The logarithm of an upper bound V on the VC dimension.
+        log_size: The logarithm of the number of examples, m.
+        gamma: The share γ of ε by which the training error is lower, in (0, 1].
+        delta: The probability δ that the bound fails.
+
+    Returns:
+        ε. At 1 or more it is vacuous.
+
+    Examples:
+        >>> found = supported_epsilon(math.log(10), math.log(41353), gamma=0.5, delta=0.05)
+        >>> print(f"{found:.3g}")
+        0.1
+    """
     log_vc, log_m, gamma, delta = floats(log_vc, log_size, gamma, delta)
     for_delta = 8 * jnp.log(8 / delta) * jnp.exp(-log_m)
     for_vc = 16 * jnp.exp(-_lambert(log_m - log_vc))
@@ -44,7 +69,23 @@ def supported_depth(
     gamma: ArrayLike,
     alpha: ArrayLike = 1.0,
 ) -> Array:
-    """The d⁴ rule: ⌊(m/M′)^¼⌋, with M′ = α·M²·(16/a)·ln(16/a) and M the largest summand of q."""
+    """The d⁴ rule: ⌊(m/M′)^¼⌋, with M′ = α·M²·(16/a)·ln(16/a) and M the largest summand of q.
+
+    Args:
+        log_size: The logarithm of the number of examples, m.
+        log_largest_term: The logarithm of M.
+        epsilon: The true error ε to be reached, in (0, 1].
+        gamma: The share γ of ε by which the training error is lower, in (0, 1].
+        alpha: The constant α, which the paper never gives.
+
+    Returns:
+        The depth, a whole number that may be 0.
+
+    Examples:
+        >>> found = supported_depth(math.log(1e13), math.log(1000), epsilon=0.1, gamma=0.5)
+        >>> print(f"{found:.3g}")
+        7
+    """
     log_m, log_term, epsilon, gamma, alpha = floats(
         log_size, log_largest_term, epsilon, gamma, alpha
     )
@@ -58,6 +99,18 @@ def converse_error(log_vc_lower: ArrayLike, log_size: ArrayLike) -> Array:
     """Theorem 2, exactly: on some problem, every learner's expected error is at least this.
 
     It is (V − 1)·u·(1 − u)^m / 2 with u = 1/max(m + 1, V − 1), and needs a lower bound V ≥ 2.
+
+    Args:
+        log_vc_lower: The logarithm of a lower bound V ≥ 2 on the VC dimension.
+        log_size: The logarithm of the number of examples, m.
+
+    Returns:
+        A lower bound on the expected error.
+
+    Examples:
+        >>> found = converse_error(math.log(100), math.log(1000))
+        >>> print(f"{found:.3g}")
+        0.0182
     """
     log_vc, log_m = floats(log_vc_lower, log_size)
     log_points = _log_less_one(log_vc)
@@ -68,7 +121,20 @@ def converse_error(log_vc_lower: ArrayLike, log_size: ArrayLike) -> Array:
 
 
 def log_printed_converse_size(log_vc_lower: ArrayLike, *, epsilon: ArrayLike) -> Array:
-    """Theorem 2 as printed: (V − 1)/(2eε) examples are too few. It needs ε ≤ 1/(2e)."""
+    """Theorem 2 as printed: (V − 1)/(2eε) examples are too few. It needs ε ≤ 1/(2e).
+
+    Args:
+        log_vc_lower: The logarithm of a lower bound V ≥ 2 on the VC dimension.
+        epsilon: The true error ε to be reached, in (0, 1].
+
+    Returns:
+        The logarithm of that number of examples.
+
+    Examples:
+        >>> found = log_printed_converse_size(math.log(100), epsilon=0.1)
+        >>> print(f"{jnp.exp(found):.3g}")
+        182
+    """
     log_vc, epsilon = floats(log_vc_lower, epsilon)
     log_m = _log_less_one(log_vc) - jnp.log(2 * math.e * epsilon)
     return within(log_m, _at_least_two(log_vc), is_level(2 * math.e * epsilon))

@@ -17,7 +17,21 @@ Method = Literal["index", "printed_index", "karpinski_macintyre", "bhlm", "lower
 
 
 def log_vc_index(depth: ArrayLike, log_operations: ArrayLike, *, alpha: ArrayLike = 1.0) -> Array:
-    """Kabkab's V ≤ α·(d·q)². The paper never gives α, so this is an index and not a bound."""
+    """Kabkab's V ≤ α·(d·q)². The paper never gives α, so this is an index and not a bound.
+
+    Args:
+        depth: d, the number of convolutional stages.
+        log_operations: The logarithm of q, from `architecture.operation_count`.
+        alpha: The constant α.
+
+    Returns:
+        The logarithm of the index.
+
+    Examples:
+        >>> found = log_vc_index(3, math.log(1000))
+        >>> print(f"{jnp.exp(found):.2g}")
+        9e+06
+    """
     depth, log_q, alpha = floats(depth, log_operations, alpha)
     return within(jnp.log(alpha) + 2 * (jnp.log(depth) + log_q), depth >= 1, log_q >= 0, alpha > 0)
 
@@ -25,7 +39,21 @@ def log_vc_index(depth: ArrayLike, log_operations: ArrayLike, *, alpha: ArrayLik
 def log_vc_karpinski_macintyre(
     log_parameters: ArrayLike, log_steps: ArrayLike, log_exponentials: ArrayLike
 ) -> Array:
-    """V ≤ u² + 11u·(T + log₂ 9u) with u = t·(E + 1), for T arithmetic steps and E exponentials."""
+    """V ≤ u² + 11u·(T + log₂ 9u) with u = t·(E + 1), for T arithmetic steps and E exponentials.
+
+    Args:
+        log_parameters: The logarithm of t, the number of parameters.
+        log_steps: The logarithm of T.
+        log_exponentials: The logarithm of E.
+
+    Returns:
+        The logarithm of the bound.
+
+    Examples:
+        >>> found = log_vc_karpinski_macintyre(math.log(100), math.log(1000), math.log(10))
+        >>> print(f"{jnp.exp(found):.3g}")
+        1.35e+07
+    """
     log_t, log_steps, log_e = floats(log_parameters, log_steps, log_exponentials)
     log_u = log_t + jnp.logaddexp(log_e, 0)
     log_work = jnp.logaddexp(log_steps, jnp.log((math.log(9) + log_u) / math.log(2)))
@@ -36,6 +64,18 @@ def log_vc_bhlm(parameters: PerLayer, units: PerLayer) -> Array:
     """Bartlett, Harvey, Liaw and Mehrabian's bound for ReLU networks, from each layer's counts.
 
     V ≤ L + S·log₂(4eR·log₂ 2eR), where S sums the cumulative parameters and R = Σ i·unitsᵢ.
+
+    Args:
+        parameters: Each layer's weights and biases.
+        units: Each layer's units, the last being the one output.
+
+    Returns:
+        The logarithm of the bound.
+
+    Examples:
+        >>> found = log_vc_bhlm([1040, 17], [16, 1])
+        >>> print(f"{jnp.exp(found):.3g}")
+        2.17e+04
     """
     parameters, units = layered([parameters, units])
     depth = units.shape[-1]
@@ -46,7 +86,20 @@ def log_vc_bhlm(parameters: PerLayer, units: PerLayer) -> Array:
 
 
 def vc_lower(inputs: ArrayLike, width: ArrayLike) -> Array:
-    """V ≥ 2·inputs·⌊width/3⌋, for a ReLU network with biases whose first layer has that width."""
+    """V ≥ 2·inputs·⌊width/3⌋, for a ReLU network with biases whose first layer has that width.
+
+    Args:
+        inputs: The number of inputs.
+        width: The units of the first hidden layer.
+
+    Returns:
+        The lower bound itself, not its logarithm.
+
+    Examples:
+        >>> found = vc_lower(64, 30)
+        >>> print(f"{found:.0f}")
+        1280
+    """
     inputs, width = floats(inputs, width)
     return within(2 * inputs * (width // 3), inputs >= 1, width >= 1)
 
@@ -54,9 +107,18 @@ def vc_lower(inputs: ArrayLike, width: ArrayLike) -> Array:
 def log_network_vc(architecture: Architecture, method: Method) -> Array:
     """One of the above for a described network. Raises `NotApplicable` if it is not covered.
 
-    >>> from depthjax.architecture import lcn
-    >>> f"{math.exp(log_network_vc(lcn((64, 64, 3), 2), 'index')):.2g}"
-    '5.2e+18'
+    Args:
+        architecture: The description of a network with two classes.
+        method: Kabkab's index, with the real sides of the maps or as printed; one of the two upper
+            bounds; or the lower bound.
+
+    Returns:
+        The logarithm of that figure.
+
+    Examples:
+        >>> from depthjax.architecture import lcn
+        >>> f"{math.exp(log_network_vc(lcn((64, 64, 3), 2), 'index')):.2g}"
+        '5.2e+18'
     """
     methods = {
         "index": lambda net: _index(net, "output"),

@@ -64,8 +64,9 @@ def load(
     Returns:
         The classes, the splits and the notes.
 
-    >>> load("digits", classes=[3, 8], image_size=16).test.images.shape
-    (70, 16, 16, 1)
+    Examples:
+        >>> load("digits", classes=[3, 8], image_size=16).test.images.shape
+        (70, 16, 16, 1)
     """
     limit = int(memory_gb * 2**30) if memory_gb else host.memory() // 2
     geometry = _geometry(crop, pad, image_size, grey)

@@ -15,9 +15,10 @@ class MarginLoss(nn.Module):
         penalty: "none" (C), "margin" (C1) or "pairwise" (C2).
         weight: The penalty's weight λ.
 
-    >>> import jax.numpy as jnp
-    >>> round(float(MarginLoss("margin", 1.0).apply({}, jnp.array([2.0, 1.0, 0.0]), 0)), 4)
-    0.7434
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> round(float(MarginLoss("margin", 1.0).apply({}, jnp.array([2.0, 1.0, 0.0]), 0)), 4)
+        0.7434
     """
 
     penalty: Literal["none", "margin", "pairwise"] = "margin"

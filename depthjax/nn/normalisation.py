@@ -28,8 +28,18 @@ def local_contrast_norm(
     (by default window/4), and sums to 1 over the taps inside the map. `form="printed"` leaves
     out the square root, as Kabkab and others do; doubling the input then halves the output.
 
-    >>> float(abs(local_contrast_norm(jnp.full((4, 4, 3), 255.0), 3)).max())
-    0.0
+    Args:
+        x: Maps with their channels last, and any leading axes.
+        window: The Gaussian's side, which is odd.
+        std: Its standard deviation.
+        form: With the square root, or without.
+
+    Returns:
+        An array like `x`, in at least float32.
+
+    Examples:
+        >>> float(abs(local_contrast_norm(jnp.full((4, 4, 3), 255.0), 3)).max())
+        0.0
     """
     x = jnp.asarray(x)
     if x.ndim < 3:

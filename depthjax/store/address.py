@@ -7,7 +7,7 @@ from typing import Any
 from depthjax.config import models
 from depthjax.config.schema import Settings
 
-REVISION = 1  # raise it when a fix changes results, so that older ones are not reused
+REVISION = 1  # raise it when results change by more than rounding, so that none is reused
 
 # The data's digest stands for how it was read, and the subset's size for `size` and `beta`.
 _DATA_KEYS = {"validation", "holdout", "folds", "balance", "preprocess", "augment", "label_noise"}

@@ -93,15 +93,16 @@ def train_seeds(
     Raises:
         InputError: If the arguments do not fit together.
 
-    >>> import optax
-    >>> class Linear(nn.Module):
-    ...     @nn.compact
-    ...     def __call__(self, x, *, train):
-    ...         return nn.Dense(2)(x)
-    >>> x, y = np.array([[-1.0], [1.0]]), np.array([0, 1])
-    >>> result = train_seeds(Linear(), x, y, seeds=3, steps=50, optimizer=optax.sgd(1.0))
-    >>> result.losses.shape, result.logits(x).argmax(-1).tolist()
-    ((3, 50), [[0, 1], [0, 1], [0, 1]])
+    Examples:
+        >>> import optax
+        >>> class Linear(nn.Module):
+        ...     @nn.compact
+        ...     def __call__(self, x, *, train):
+        ...         return nn.Dense(2)(x)
+        >>> x, y = np.array([[-1.0], [1.0]]), np.array([0, 1])
+        >>> result = train_seeds(Linear(), x, y, seeds=3, steps=50, optimizer=optax.sgd(1.0))
+        >>> result.losses.shape, result.logits(x).argmax(-1).tolist()
+        ((3, 50), [[0, 1], [0, 1], [0, 1]])
     """
     for name, count in {"steps": steps, "batch_size": batch_size, "every": every}.items():
         require(

@@ -58,6 +58,14 @@ def predict(
 
     Raises:
         InputError: If there is no such run, or the source does not fit it.
+
+    Examples:
+        >>> import depthjax
+        >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
+        >>> results = depthjax.run(config, "runs/digits", report=False)
+        >>> found = depthjax.predict("runs/digits", "digits")
+        >>> bool(found["error"] == results.test_error[0])
+        True
     """
     store, options, notes = RunFolder(folder), _options(settings or {}), list[str]()
     choice, reloader = choose(store, run), Reloader(store)

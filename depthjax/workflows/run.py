@@ -40,6 +40,13 @@ def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.Dat
     Raises:
         InputError: For a mistake in the config or the data, before anything is trained. A run
             that fails later gets the status "failed" instead.
+
+    Examples:
+        >>> import depthjax
+        >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
+        >>> results = depthjax.run(config, "runs/digits", report=False)
+        >>> results.status.tolist(), bool(results.test_error[0] < 0.1)
+        (['ok'], True)
     """
     folder, manifest = carry_out(read_config(config), out, report=report)
     if report:
@@ -55,6 +62,13 @@ def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
 
     Returns:
         A row for each run and test set, as `run` returns them.
+
+    Examples:
+        >>> import depthjax
+        >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
+        >>> results = depthjax.run(config, "runs/digits", report=False)
+        >>> depthjax.load_results("runs/digits").steps.tolist()
+        [100]
     """
     path = RunFolder(folder).path / "results.csv"
     try:

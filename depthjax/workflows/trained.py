@@ -191,6 +191,14 @@ def load_run(
 
     Raises:
         InputError: If there is no such run, or it diverged, or its files or code have changed.
+
+    Examples:
+        >>> import depthjax
+        >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
+        >>> results = depthjax.run(config, "runs/digits", report=False)
+        >>> trained = depthjax.load_run("runs/digits", results.run_id[0])
+        >>> trained.logits(trained.data("test").images).shape
+        (355, 10)
     """
     store = RunFolder(folder)
     if not store.runs.path.is_dir():

@@ -8,6 +8,7 @@ Each table stands between <!-- NAME --> and <!-- end -->.
 import re
 import sys
 
+import deep
 import kabkab
 import predictors
 import sun
@@ -22,17 +23,23 @@ JUDGES = {
         "sun_cifar": sun.penalties,
         "sun_cifar_full": sun.full_network,
         "sun_depth": sun.depths,
+        "sun_depth_fitted": sun.fitted_depths,
     },
     "kabkab": {
         "kabkab_faces": kabkab.faces,
         "kabkab_cifar": kabkab.two_classes,
         "kabkab_dropout": kabkab.dropout,
     },
+    "deep": {
+        "resnet_depth": deep.depth,
+        "resnet_losses": deep.losses,
+        "double_descent": deep.width,
+    },
 }
 
 
 def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
-    names = [*JUDGES["sun"], *JUDGES["kabkab"], "kabkab_baseline"]
+    names = [*JUDGES["sun"], *JUDGES["kabkab"], "kabkab_baseline", *JUDGES["deep"]]
     studies = {name: Study(name) for name in names if is_collected(name)}
     found = {}
     for paper, judges in JUDGES.items():
@@ -67,6 +74,11 @@ def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
         ["Set", "Network's error", "Network's Δ", "Logistic error", "Logistic Δ"],
         kabkab.against_baseline(*map(studies.get, pair)) if studies.keys() >= set(pair) else [],
     )
+    found["fitted depths"] = sun.fitted_table(studies["sun_depth_fitted"])
+    found["resnet depths"] = deep.depth_table(studies["resnet_depth"])
+    found["resnet losses"] = deep.loss_table(studies["resnet_losses"])
+    if is_collected("resnet_cifar"):
+        found["resnet recipe"] = deep.recipe_table(Study("resnet_cifar"))
     measured = Study("measures_cifar")
     found["terms"] = predictors.papers_terms(measured)
     found["ranking"] = predictors.ranking(measured)

@@ -23,9 +23,11 @@ from depthjax.workflows.measure.table import CHEAP
 from depthjax.workflows.report import report as write_report
 
 GAMMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
-FIGURES = {  # how the names of each paper's main figures begin
+FIGURES = {  # how the names of each kind of study's main figures begin
     "sun": ("error_by", "tuning", "margins", "bounds"),
     "kabkab": ("gap_by", "gap_across.", "gap_across_by_beta", "transfer"),
+    "resnet": ("error_by",),
+    "double": ("error_by",),
     "measures": ("measures", "bounds"),
 }
 

@@ -42,7 +42,7 @@ class Study:
         ).drop(columns="data.source", errors="ignore")
 
 
-_KEYS = (".depth", ".size", ".penalty", ".weight", ".dropout")
+_KEYS = (".depth", ".size", ".penalty", ".weight", ".dropout", ".shortcuts", ".units", "_smoothing")
 
 
 def is_collected(name: str) -> bool:
@@ -74,13 +74,12 @@ def spanned(mean: float, interval: Any, digits: int) -> str:
 
 def negative(differences: dict[str, Estimate]) -> str:
     """The verdict on "each of these is below 0", with their intervals holding together."""
-    spans = {name: found.interval(len(differences)) for name, found in differences.items()}
-    return joined(
-        {
-            n: HOLDS if high < 0 else FAILS if low > 0 else UNDECIDED
-            for n, (low, high) in spans.items()
-        }
-    )
+    count = len(differences)
+    return joined({name: by_sign(*found.interval(count)) for name, found in differences.items()})
+
+
+def by_sign(low: float, high: float) -> str:
+    return HOLDS if high < 0 else FAILS if low > 0 else UNDECIDED
 
 
 def joined(verdicts: dict[str, str]) -> str:

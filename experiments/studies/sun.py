@@ -10,13 +10,18 @@ from evidence import (
     UNDECIDED,
     Claim,
     Study,
+    by_unit,
     difference,
     dip,
     joined,
     listed,
+    mean_of,
     negative,
+    points,
     spanned,
 )
+
+from depthjax.report.statistics import ERROR
 
 LOSSES = {"none": "C", "margin": "C1", "pairwise": "C2"}
 TABLE_1 = {
@@ -112,6 +117,34 @@ def depth_terms(study: Study) -> list[list[str]]:
             f"{100 * rows.margin_error.mean():.2f}",
             f"{rows['log10 Rademacher, proved'].mean():.1f}",
             f"{rows['log10 Betti'].mean():,.0f}",
+        ]
+        for (source, depth), rows in study.rows.groupby(["source", "depth"], sort=False)
+    ]
+
+
+def fitted_depths(study: Study) -> Iterator[Claim]:
+    """Among networks that all fit their training set, so that underfitting explains nothing."""
+    for source, rows in study.rows[study.rows.status == "ok"].groupby("source", sort=False):
+        at = dict(list(rows.groupby("depth")))
+        most = max(at)
+        rises = {f"{d} − {most}": difference(at[d], at[most], "test_error") for d in (3, 6)}
+        title = f"Figure 2, {SETS[source]}, all fitted: test error rises with depth"
+        ours = f"Depth {listed(rises, 2)}"
+        yield Claim(title, "below 0", ours, negative(rises), study.name)
+        verdict, ours = dip(rows, "depth")
+        title = f"Figure 2, {SETS[source]}, all fitted: it first falls"
+        yield Claim(title, "a dip", f"Depth {ours}", verdict, study.name)
+
+
+def fitted_table(study: Study) -> tuple[list[str], list[list[str]]]:
+    return ["Set", "Depth", "Fitted", "Steps", "Training error", "Test error"], [
+        [
+            SETS[source],
+            str(depth),
+            f"{(rows.status == 'ok').sum()} of {len(rows)}",
+            f"{rows.steps.mean():,.0f}",
+            f"{100 * rows.train_error.mean():.2f}",
+            points(mean_of(by_unit(rows, "test_error"), ERROR), digits=2),
         ]
         for (source, depth), rows in study.rows.groupby(["source", "depth"], sort=False)
     ]

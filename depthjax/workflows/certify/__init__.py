@@ -39,6 +39,14 @@ def certify(
     Returns:
         What `depthjax certify --json` prints. Each of `rows` holds by itself. `headlines` has each
         run's least certificate, and `best` the least of all; both pay for that choice.
+
+    Examples:
+        >>> import depthjax
+        >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
+        >>> results = depthjax.run(config, "runs/digits", report=False)
+        >>> best = depthjax.certify("runs/digits")["best"]
+        >>> bool(results.test_error[0] < best["value"] < 0.15)
+        True
     """
     store = RunFolder(folder)
     return certificates(store, store.latest(), delta, run=run, tried=tried)

@@ -48,6 +48,14 @@ def measure(
 
     Raises:
         InputError: If no run has finished, or there is no such measure.
+
+    Examples:
+        >>> import depthjax
+        >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
+        >>> results = depthjax.run(config, "runs/digits", report=False)
+        >>> own = {"layers": lambda run: len(run.variables["params"])}
+        >>> depthjax.measure("runs/digits", own).layers.tolist()
+        [3.0]
     """
     answer = measured(folder, measures, everything=everything, module=module, source=source)
     missing = [row for row in answer["missing_measures"] if row["name"] in answer["asked"]]

@@ -1,0 +1,34 @@
+site_name: depthjax
+use_directory_urls: false  # so that the built site also opens from disk
+hooks: [docs/hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            separate_signature: true
+            docstring_section_style: list
+            docstring_options: { returns_multiple_items: false, returns_named_value: false }
+            filters: ["!^_"]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, toc]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Start: [index.md, install.md, tutorial.md, glossary.md]
+  - Experiments: [config.md, data.md, runs.md, clusters.md, report.md, measure.md]
+  - Answers: [certify.md, advise.md, predict.md, bounds.md, divergence.md]
+  - Python: [training.md, library.md, reference.md]
+  - Evidence: [claims.md, theory.md, shift.md, performance.md]
+  - development.md
