@@ -13,7 +13,7 @@ from depthjax.cli.process import Answer, show, working
 
 
 def check(
-    seconds: Annotated[float, Option(min=0, max=3600, help="About how long to time for.")] = 30,
+    seconds: Annotated[float, Option(min=0, max=3600, help="The most to spend on timing.")] = 60,
     as_json: Json = False,
 ) -> None:
     """Try a new machine: its devices, their accuracy and their speed."""

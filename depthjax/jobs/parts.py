@@ -1,6 +1,7 @@
 """The examples that a job uses, as rows of loaded splits."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,10 +23,22 @@ class Stock:
     def __init__(self, split: Split, equalized: bool) -> None:
         self.split = split
         self.stored = preprocess.equalize(split.images) if equalized else split.images
+        self._last_fit: tuple[object, Any] = None, None
 
     @cached_property
     def on_device(self) -> jax.Array:
         return jax.device_put(self.stored)
+
+    def fitted(
+        self, rows: np.ndarray, steps: Collection[str], scale: float
+    ) -> tuple[preprocess.Scaling, dict[str, float]]:
+        """The scaling for these rows, and its inputs' norms. Seeds that take all rows share it."""
+        in_order, (key, found) = np.sort(rows), self._last_fit
+        if key != (wanted := (in_order.tobytes(), steps, scale)):
+            scaling = preprocess.fit(self.stored, in_order, steps, scale)
+            found = scaling, preprocess.input_norms(self.stored, in_order, scaling)
+            self._last_fit = wanted, found
+        return found
 
     def whole(self) -> "Part":
         return Part(self, np.arange(len(self.split)))

@@ -26,14 +26,14 @@ from depthjax.training.program import Hyper
 def member(job: Job, store: RunStore, *, may_test: bool = True) -> tuple[Member, InputNorms]:
     """The job at step 0, and the norms of its inputs."""
     subset, own, prior = job.subset, job.unseen_by_prior, None
-    stored, in_order = subset.stock.stored, np.sort(subset.rows)
     if job.prior:
         variables, scaling = weights.from_arrays(store.arrays(store.find(job.prior.id)))
         prior = variables["params"]
+        found = preprocess.input_norms(subset.stock.stored, np.sort(subset.rows), scaling)
     else:
         steps, scale = job.settings.data.preprocess, job.settings.model.scale
-        scaling = preprocess.fit(stored, in_order, steps, scale)
-    norms = InputNorms(**preprocess.input_norms(stored, in_order, scaling))
+        scaling, found = subset.stock.fitted(subset.rows, steps, scale)
+    norms = InputNorms(**found)
     values = recipe.values(job.settings, len(own), norms.peak, prior)
     hyper = Hyper(seed_of(job.seed, job.fold), scaling, values)
     return Member(hyper, own.examples, job.steps, _checks(job, may_test)), norms

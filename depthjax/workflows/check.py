@@ -43,7 +43,7 @@ _COMPARED = arch.Architecture(
 )
 
 
-def check(seconds: float = 30) -> dict[str, Any]:
+def check(seconds: float) -> dict[str, Any]:
     """`seconds` is for timing, and no further width is begun after them."""
     compared = list(comparisons())
     return {
@@ -123,13 +123,18 @@ def speeds(seconds: float) -> Iterator[dict[str, Any]]:
     )
     for width in itertools.takewhile(lambda _: time.monotonic() < deadline, widths):
         members = [Member(Hyper(seed_of(seed)), examples, 2**31 - 1) for seed in range(width)]
-        team, steps, took = Team(program, members), 2, 0.0
-        team.train(1)
-        while took < seconds / 15:  # until a stretch is long enough to time
-            steps, started = steps * (4 if took < seconds / 60 else 2), time.perf_counter()
-            team.train(members[0].taken + steps)
-            took = time.perf_counter() - started
+        team = Team(program, members)
+        _timed(team, 1)  # compiles
+        setting_up, steps = _timed(team, 1), 4
+        while (took := _timed(team, 1 + steps) - setting_up) < seconds / 30:
+            steps *= 4 if took < seconds / 120 else 2
         yield {"seeds": width, "seed_steps_a_second": width * steps / took}
+
+
+def _timed(team: Team, steps: int) -> float:
+    started = time.perf_counter()
+    team.train(team.members[0].taken + steps)
+    return time.perf_counter() - started
 
 
 def digits(side: int, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -46,7 +46,7 @@ if __name__ == "__main__":
     torch.set_num_threads(host.cores())
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # float32, as on our side
-    found, loop = check.check(30 if DEVICE == "cpu" else 180), pytorch(1, batched=False)
+    found, loop = check.check(60 if DEVICE == "cpu" else 180), pytorch(1, batched=False)
     for row in found["speeds"]:
         row["pytorch_loop"], row["pytorch_vmap"] = loop, pytorch(row["seeds"], batched=True)
         row["ratio_to_loop"] = loop and round(row["seed_steps_a_second"] / loop, 2)
