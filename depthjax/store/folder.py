@@ -54,8 +54,8 @@ class RunFolder:
         return found
 
     def stamp(self) -> list[tuple[str, int, int]]:
-        """It changes when any file does, locks aside."""
-        paths = (path for path in sorted(self.path.rglob("*")) if not path.name.endswith("lock"))
+        """It changes when any file does, save locks and the ledger, which a rerun may touch."""
+        paths = (path for path in sorted(self.path.rglob("[!.]*")) if path.name != "lock")
         found = []
         for path in filter(Path.is_file, paths):
             with contextlib.suppress(FileNotFoundError):  # another process is writing
