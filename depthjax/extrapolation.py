@@ -15,8 +15,6 @@ from numpy.typing import ArrayLike
 
 from depthjax.errors import InputError, require
 
-__all__ = ["Extrapolation", "extrapolate"]
-
 OFFSET = 0.002  # added to errors, so that 0 has a logarithm
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _NEAR, _FAR = 0.25, 1.5  # a point's weight in a slope falls by e over this much log size
@@ -82,7 +80,7 @@ def extrapolate(
     Raises:
         InputError: If an argument is not as above.
 
-    Example:
+    Examples:
         >>> found = extrapolate([250, 500, 1000, 2000, 4000], [0.3, 0.24, 0.2, 0.17, 0.15], 16_000)
         >>> [round(value, 2) for value in found]
         [0.12, 0.1, 0.13]

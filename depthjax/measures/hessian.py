@@ -35,7 +35,7 @@ def hessian_eigenvalue(
     Returns:
         The eigenvalue, or NaN if the loss is not finite.
 
-    Example:
+    Examples:
         >>> from depthjax.architecture import Architecture, Dense
         >>> from depthjax.nn import Network
         >>> net = Network(Architecture([Dense(2, bias=False)], (1, 1, 1)))
@@ -96,7 +96,7 @@ def hessian_trace(
     Returns:
         The estimate.
 
-    Example:
+    Examples:
         >>> from depthjax.architecture import Architecture, Dense
         >>> from depthjax.nn import Network
         >>> net = Network(Architecture([Dense(2, bias=False)], (1, 1, 1)))

@@ -46,7 +46,7 @@ def path_norm(
     Raises:
         NotApplicable: If anything else, such as tanh or a normalisation, acts on the paths.
 
-    Example:
+    Examples:
         >>> from depthjax.architecture import Architecture, Dense
         >>> net = Network(Architecture([Dense(2, bias=False)], (1, 1, 1)))
         >>> variables = {"params": {"dense1": {"kernel": jnp.array([[1.0, -2.0]])}}}
@@ -70,7 +70,7 @@ def squared_distance(
     Returns:
         ‖w − w⁰‖², over the kernels and not the biases.
 
-    Example:
+    Examples:
         >>> from depthjax.architecture import Architecture, Dense
         >>> net = Network(Architecture([Dense(2)], (1, 1, 3)))
         >>> initial = net.init(jax.random.key(0), jnp.ones((1, 1, 1, 3)))

@@ -28,7 +28,7 @@ def margin(
     Returns:
         The absolute value of the ⌊m/10⌋-th smallest margin, or NaN if any margin is NaN.
 
-    Example:
+    Examples:
         >>> from depthjax.architecture import Architecture, Dense
         >>> from depthjax.nn import Network
         >>> net = Network(Architecture([Dense(2, bias=False)], (1, 1, 1)))
@@ -54,7 +54,7 @@ def disagreement(predictions: Int[ArrayLike, "seeds examples"]) -> Float[Array, 
     Returns:
         A fraction.
 
-    Example:
+    Examples:
         >>> round(float(disagreement([[0, 1, 2, 2, 1], [0, 1, 1, 2, 0]])), 2)
         0.4
     """

@@ -55,7 +55,7 @@ def tolerated_noise(
     Raises:
         NotApplicable: If no σ in that range does it, as for a network that only guesses.
 
-    Example:
+    Examples:
         >>> from depthjax.architecture import Architecture, Dense
         >>> from depthjax.nn import Network
         >>> net = Network(Architecture([Dense(2, bias=False)], (1, 1, 1)))
@@ -108,7 +108,7 @@ def flatness(sigma: ArrayLike) -> Array:
     Returns:
         The measure.
 
-    Example:
+    Examples:
         >>> float(flatness(0.5))
         4.0
     """
@@ -145,7 +145,7 @@ def pac_bayes(
     Returns:
         The measure.
 
-    Example:
+    Examples:
         >>> from depthjax.architecture import Architecture, Dense
         >>> from depthjax.nn import Network
         >>> net = Network(Architecture([Dense(2)], (1, 1, 3)))

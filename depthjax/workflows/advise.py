@@ -71,7 +71,7 @@ def advise(
     Raises:
         InputError: For a mistake in the arguments or the data, before anything is trained.
 
-    Example:
+    Examples:
         >>> found = advise("digits", target_error=0.03)  # doctest: +SKIP
         >>> depthjax.run(found["config"])  # doctest: +SKIP
     """
