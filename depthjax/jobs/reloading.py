@@ -23,7 +23,7 @@ from depthjax.jobs.parts import Division, Part
 from depthjax.nn.network import default_lowering
 from depthjax.store import weights
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Record
+from depthjax.store.records import Manifest, Record
 from depthjax.training import evaluation
 from depthjax.training.model import Classifier, FromNNX
 
@@ -53,6 +53,24 @@ class Reloader:
         if known and division.test.key not in known:
             raise InputError(f"The test examples have changed since the run {record.run_id}.")
         return division.test
+
+    def test_set(self, record: Record, name: str, key: str) -> Part:
+        """The run's own, or a `test_on` set. Its key tells that it is as it was."""
+        if (own := self.part(record, "test")).key == key:
+            return own
+        given = record.settings.data.model_dump(exclude_defaults=True)
+        others = [] if name == f"{given['source']}:test" else [name]
+        data, failure = Data.model_validate(given | {"test_on": others}), "It has changed."
+        for manifest in self.folder.manifests():
+            for base in self.bases if any(key in x.tests.values() for x in manifest.runs) else ():
+                try:
+                    division = Library(_datasets(manifest), base).division(data, record.fold)
+                except InputError as error:
+                    failure = str(error)
+                    continue
+                if found := next((p for p in division.tests.values() if p.key == key), None):
+                    return found
+        raise InputError(f"Cannot give back the test set {name}. {failure}")
 
     def model(self, record: Record, arrays: Any, module: Any = None) -> Classifier:
         """A user's own comes from the folder's copy of their code, or else from where it was."""
@@ -132,7 +150,7 @@ class Reloader:
     def _places(self, record: Record) -> Iterator[tuple[Data, Path]]:
         """Where the source was; and, for a project that has moved, where its path now leads."""
         data = record.settings.data
-        written = self._datasets.get(data.source, {"source": data.source})
+        written = self._sources.get(data.source, {"source": data.source})
         given = data.model_dump(exclude_defaults=True, exclude={"source"})
         options = written | given | (record.source or {})
         if self._source is not None:
@@ -156,14 +174,19 @@ class Reloader:
         return [*dict.fromkeys(filter(Path.is_dir, [*stored, Path.cwd(), *near]))]
 
     @functools.cached_property
-    def _datasets(self) -> dict[str, dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {}
-        for manifest in reversed(self.folder.manifests()):
-            flat = {k: v for k, v in manifest.config.items() if k.startswith("datasets.")}
-            for name, table in keys.nest(flat).get("datasets", {}).items():
-                with contextlib.suppress(InputError):
-                    found[name] = dict(keys.validate(Source, table))
-        return found
+    def _sources(self) -> dict[str, dict[str, Any]]:
+        each = map(_datasets, reversed(self.folder.manifests()))
+        return {name: dict(source) for found in each for name, source in found.items()}
+
+
+def _datasets(manifest: Manifest) -> dict[str, Source]:
+    """Its [datasets] tables."""
+    flat = {key: value for key, value in manifest.config.items() if key.startswith("datasets.")}
+    found = {}
+    for name, table in keys.nest(flat).get("datasets", {}).items():
+        with contextlib.suppress(InputError):
+            found[name] = keys.validate(Source, table)
+    return found
 
 
 def form(record: Record, scaling: Scaling) -> Form:

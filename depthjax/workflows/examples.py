@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from depthjax.config import keys
-from depthjax.config.schema import Data, Setup
 from depthjax.errors import InputError
-from depthjax.jobs.library import Library
 from depthjax.jobs.models import scaled
 from depthjax.jobs.parts import Part
 from depthjax.jobs.reloading import Reloader
@@ -46,7 +43,7 @@ def _sheet(outcome: Outcome, listing: Listing) -> Sheet:
         strips.append(strip("The last that Pick-to-Learn picked", train[last], []))
     for name, key in listing.tests.items():
         if tested := outcome.shelf.test(record.run_id, key):
-            part = _test_set(reloader, record, name, key)
+            part = reloader.test_set(record, name, key)
             title = outcome.design.value_name("data.source", name)
             strips.append(strip(f"Test examples of {title}", _sample(part), []))
             if tested.wrong:
@@ -77,24 +74,3 @@ def _mistakes(part: Part, tested: Tested, record: Record) -> tuple[Part, list[Mi
             )
         )
     return wrong, found
-
-
-def _test_set(reloader: Reloader, record: Record, name: str, key: str) -> Part:
-    """The run's own, or a `test_on` set. Its key tells that it is as it was."""
-    if (own := reloader.part(record, "test")).key == key:
-        return own
-    given = record.settings.data.model_dump(exclude_defaults=True)
-    others = [] if name == f"{given['source']}:test" else [name]
-    data, failure = Data.model_validate(given | {"test_on": others}), "It has changed."
-    for manifest in reloader.folder.manifests():
-        tables = {k: v for k, v in manifest.config.items() if k.startswith("datasets.")}
-        datasets = keys.validate(Setup, keys.nest(tables)).datasets
-        for base in reloader.bases if any(key in x.tests.values() for x in manifest.runs) else ():
-            try:
-                parts = Library(datasets, base).division(data, record.fold).tests.values()
-            except InputError as error:
-                failure = str(error)
-                continue
-            if found := next((part for part in parts if part.key == key), None):
-                return found
-    raise InputError(f"Cannot give back the test set {name}. {failure}")
