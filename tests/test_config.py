@@ -164,3 +164,13 @@ def test_epochs_are_steps_by_another_name():
     config = read_config(tiny(cases=[{"train.epochs": 3}, {}]), {"train.batch_size": 10})
     assert [cell.settings.train.epochs for cell in config.cells] == [3, None]
     assert read_config(tiny(), {"train.epochs": 1}).cells[0].settings.train.epochs == 1
+
+
+def test_a_cases_name_stands_for_its_keys_unless_another_has_it_too():
+    cases = [{"name": name, "model.depth": d} for d, name in enumerate(("a", "b", "b"), 1)]
+    config = {"data.source": "digits", "model.name": "mlp", "sweep.data.size": [50], "cases": cases}
+    assert [cell.name for cell in read_config(config).cells] == [
+        "case = a, data.size = 50",
+        "case = b, model.depth = 2, data.size = 50",
+        "case = b, model.depth = 3, data.size = 50",
+    ]

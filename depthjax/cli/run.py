@@ -61,7 +61,7 @@ def _print_plan(answer: Answer) -> None:
             "Data",
         ],
         (
-            [cell["cell"] or "all"]
+            [cell["name"] or "all"]
             + [f"{cell[key]:,}" for key in counts]
             + [host.in_bytes(cell[key]) for key in ("bytes_per_seed", "bytes_of_data")]
             for cell in answer["cells"]

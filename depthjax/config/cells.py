@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,16 +18,25 @@ Label = str | int | float | bool | None
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """`labels` holds the value of each varied key, and `given` every key that was written."""
+    """`labels` holds the value of each varied key, and `given` every key that was written.
+
+    The name of its case stands for the keys in `implied`.
+    """
 
     labels: dict[str, Label]
     given: keys.Flat
     settings: Settings
+    implied: frozenset[str] = frozenset()
+
+    @property
+    def name(self) -> str:
+        return str(replace(self, labels=self.labels | dict.fromkeys(self.implied)))
 
     def changed(self, changes: keys.Flat, labelled: tuple[str, ...] = ()) -> "Cell":
         """This cell with other values, and with labels for the keys in `labelled` too."""
         given = keys.over(self.given, changes)
-        return make_cell(given, [*self.labels, *labelled], self.labels.get("case"))
+        changed = make_cell(given, [*self.labels, *labelled], self.labels.get("case"))
+        return replace(changed, implied=self.implied)
 
     def __str__(self) -> str:
         return ", ".join(f"{k} = {v}" for k, v in self.labels.items() if v is not None)

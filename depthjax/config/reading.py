@@ -4,8 +4,9 @@ import itertools
 import math
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -110,10 +111,12 @@ def _expand(name: str, base: Path, table: Mapping[str, Any], overrides: Mapping)
 
     in_cases = dict.fromkeys(key for case in cases for key in case)
     varied = [key for key in (*in_cases, *sweep) if key not in tuned]
-    candidates = {}
+    names, candidates = Counter(case["case"] for case in cases if "case" in case), {}
     for (case, tune), point in itertools.product(zip(cases, tunes, strict=True), _product(sweep)):
         given = keys.over(shared, {k: v for k, v in case.items() if k != "case"} | point)
         cell = make_cell(given, varied, case.get("case"))
+        if names[case.get("case", "")] == 1:
+            cell = replace(cell, implied=frozenset(in_cases) - {"case", *tuned})
         labelled = tuple(key for key in tuned if key in tune or key in case)
         candidates[cell] = [cell.changed(values, labelled) for values in _product(tune) if tuned]
     trials = setup.tune.seeds * bool(tuned)

@@ -43,7 +43,7 @@ class Job:
         return recipe.stepping(self.settings.train).steps * (picking.rounds if picking else 1)
 
     def __str__(self) -> str:
-        parts = [str(self.cell), f"seed {self.seed}", f"fold {self.fold}" * (self.fold is not None)]
+        parts = [self.cell.name, f"seed {self.seed}", f"fold {self.fold}" * (self.fold is not None)]
         return ", ".join(filter(None, parts))
 
 

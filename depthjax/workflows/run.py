@@ -111,6 +111,7 @@ def dry_run(config: Config, out: Place = None, shard: str | None = None) -> dict
         cells.append(
             {
                 "cell": str(planned.cell),
+                "name": planned.cell.name,
                 "runs": len(jobs),
                 "done": sum(bool(executor.trained(job)) for job in winners),
                 "trials": len(planned.trials),
