@@ -2,12 +2,12 @@ site_name: depthjax
 use_directory_urls: false  # so that the built site also opens from disk
 hooks: [docs/hooks.py]
 exclude_docs: |
-  *.py
+  /hooks.py
   __pycache__
 theme:
   name: material
   font: false
-  features: [navigation.sections, content.code.copy]
+  features: [navigation.sections, toc.integrate, content.code.copy]
 plugins:
   - search
   - mkdocstrings:

@@ -48,7 +48,8 @@ def load(
     Args:
         source: "digits", "mnist", "fashion_mnist", "cifar10" or "tfds:NAME"; the path of a
             folder, a table or an .npz; a pair (images, labels); or a dict laid out as an .npz.
-        label, group: Columns of a table, or features of a TFDS set. `group=""` means none.
+        label: A table's column of labels, or that feature of a TFDS set.
+        group: The same for groups, which stay on one side of every split. "" means none.
         classes: The labels to keep, or a mapping from new classes to the labels they merge.
         max_per_group: Keep at most this many examples of each group, always the same ones.
         crop: (left, top, right, bottom) in pixels, applied first.

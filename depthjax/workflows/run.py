@@ -35,7 +35,7 @@ def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.Dat
         report: Whether to write report.html and the figures.
 
     Returns:
-        The config's results.csv: a row for each run and test set.
+        The config's results.csv, with a row for each run and test set.
 
     Raises:
         InputError: For a mistake in the config or the data, before anything is trained. A run
