@@ -111,9 +111,10 @@ def test_stopped_at_every_pause_it_resumes_to_the_same_certificate(
     method, rule, tmp_path, monkeypatch
 ):
     def goes_on(self, group, *finished):
-        whole(self, group, *finished)
         pauses.append(finished)
         if (finished or group.active) and len(pauses) % 2 == 0:
+            self.stop.set()  # as Ctrl-C does
+        if not whole(self, group, *finished):
             raise KeyboardInterrupt
         return True
 

@@ -69,7 +69,11 @@ def test_a_config_is_valid_and_runs_at_toy_size(name, cli, toy_data, monkeypatch
     }
     toy |= {key: value for key, value in smaller.items() if key in written}
     toy |= {"data.size": 16} if "data.folds" in written else {}
-    if "sweep.model.depth" in written:
+    if "sweep.model.units" in written:
+        toy["model.units"] = 4
+    if any("model.width" in case for case in written.get("cases", ())):
+        toy["cases"] = '[{model.name = "lcn", model.width = 0.02}]'  # each would be compiled
+    if "sweep.model.depth" in written or written.get("model.name") == "resnet":
         toy["model.depth"] = 8 if written["model.name"] == "resnet" else 3
     arguments = [word for key, value in toy.items() for word in ("--set", f"{key}={value}")]
     if "paper" in name:
