@@ -1,5 +1,7 @@
 """The command line: a file for each command. JAX loads only once a command has work to do."""
 
+import atexit
+import gc
 import importlib
 import sys
 from typing import Annotated
@@ -52,4 +54,5 @@ def _options(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # not every encoding has − and δ
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    atexit.register(gc.freeze)  # or Python spends a second collecting all that was imported
     app(prog_name="depthjax")
