@@ -2,7 +2,6 @@
 
 import importlib
 
-import pandas as pd
 import pytest
 from support import ROOT
 
@@ -19,13 +18,3 @@ def test_the_verdict_on_the_easier_set_follows_the_sign(scripts, added, verdict)
     study = evidence.Study("kabkab_faces")
     study.rows.loc[study.rows.source == "lfw", "balanced_gap"] += added
     assert next(c for c in kabkab.faces(study) if "Figure 3" in c.claim).verdict == verdict
-
-
-@pytest.mark.parametrize(("bend", "verdict"), [(0.01, "holds"), (-0.01, "does not hold")])
-def test_the_verdict_on_the_weight_follows_the_trials(scripts, bend, verdict):
-    evidence, _, sun = scripts
-    study = evidence.Study("sun_cifar")
-    trials = pd.concat(study.read("tuning").assign(seed=seed) for seed in range(3))
-    trials["test_error"] = 0.2 + bend * (trials.weight != 0.5) * (1 + 0.01 * trials.seed)
-    study.read = lambda _: trials
-    assert next(c for c in sun.penalties(study) if "Figure 4" in c.claim).verdict == verdict

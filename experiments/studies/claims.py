@@ -11,8 +11,9 @@ import sys
 import deep
 import kabkab
 import predictors
+import recipes
 import sun
-from evidence import HOME, Claim, Study, is_collected
+from evidence import HOME, Claim, Study
 
 from depthjax.report.tabular import Tabular
 
@@ -30,66 +31,46 @@ JUDGES = {
         "kabkab_cifar": kabkab.two_classes,
         "kabkab_dropout": kabkab.dropout,
     },
+    "suspects": {"kabkab_recipes": recipes.suspects},
     "deep": {
         "resnet_depth": deep.depth,
         "resnet_losses": deep.losses,
         "double_descent": deep.width,
     },
 }
+UNJUDGED = "kabkab_baseline", "resnet_cifar"
 
 
 def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
-    names = [*JUDGES["sun"], *JUDGES["kabkab"], "kabkab_baseline", *JUDGES["deep"]]
-    studies = {name: Study(name) for name in names if is_collected(name)}
+    names = [*(name for judges in JUDGES.values() for name in judges), *UNJUDGED]
+    studies = {name: Study(name) for name in names}
     found = {}
-    for paper, judges in JUDGES.items():
-        claims = [
-            c for name, judge in judges.items() if name in studies for c in judge(studies[name])
-        ]
-        found[paper] = [field.capitalize() for field in Claim._fields], list(map(list, claims))
-    found["table 1"] = (
-        ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
-        [
-            row
-            for s, network in NETWORKS.items()
-            if s in studies
-            for row in sun.table_one(studies[s], network)
-        ],
-    )
-    found["depths"] = (
-        [
-            "Set",
-            "Depth",
-            "Test error",
-            "Least",
-            "Gap",
-            "Margin error",
-            "log₁₀ Rademacher",
-            "log₁₀ Betti",
-        ],
-        sun.depth_terms(studies["sun_depth"]) if "sun_depth" in studies else [],
-    )
-    pair = "kabkab_faces", "kabkab_baseline"
-    found["baseline"] = (
-        ["Set", "Network's error", "Network's Δ", "Logistic error", "Logistic Δ"],
-        kabkab.against_baseline(*map(studies.get, pair)) if studies.keys() >= set(pair) else [],
-    )
-    found["fitted depths"] = sun.fitted_table(studies["sun_depth_fitted"])
-    found["resnet depths"] = deep.depth_table(studies["resnet_depth"])
-    found["resnet losses"] = deep.loss_table(studies["resnet_losses"])
-    if is_collected("resnet_cifar"):
-        found["resnet recipe"] = deep.recipe_table(Study("resnet_cifar"))
+    for part, judges in JUDGES.items():
+        claims = [list(claim) for name, judge in judges.items() for claim in judge(studies[name])]
+        found[part] = [field.capitalize() for field in Claim._fields], claims
     measured = Study("measures_cifar")
-    found["terms"] = predictors.papers_terms(measured)
-    found["ranking"] = predictors.ranking(measured)
-    found["studies"] = (
-        ["Study", "Runs", "Not converged", "Diverged", "Minutes of training"],
-        [
-            [name, *(account(studies[name]) if name in studies else ["not run", "", "", ""])]
-            for name in names
-        ],
-    )
-    return found
+    return found | {
+        "studies": (
+            ["Study", "Runs", "Not converged", "Diverged", "Minutes of training"],
+            [[name, *account(studies[name])] for name in sorted(names)],
+        ),
+        "table 1": (
+            ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
+            [row for s, network in NETWORKS.items() for row in sun.table_one(studies[s], network)],
+        ),
+        "depths": sun.depth_terms(studies["sun_depth"]),
+        "fitted depths": sun.fitted_table(studies["sun_depth_fitted"]),
+        "baseline": (
+            ["Set", "Network's error", "Network's Δ", "Logistic error", "Logistic Δ"],
+            kabkab.against_baseline(studies["kabkab_faces"], studies["kabkab_baseline"]),
+        ),
+        "recipes": recipes.table(studies["kabkab_recipes"]),
+        "resnet recipe": deep.recipe_table(studies["resnet_cifar"]),
+        "resnet depths": deep.depth_table(studies["resnet_depth"]),
+        "resnet losses": deep.loss_table(studies["resnet_losses"]),
+        "terms": predictors.papers_terms(measured),
+        "ranking": predictors.ranking(measured),
+    }
 
 
 def account(study: Study) -> list[str]:

@@ -4,31 +4,21 @@ from collections.abc import Iterator
 
 import pandas as pd
 from evidence import (
+    HOME,
     Claim,
     Study,
+    below_zero,
     by_sign,
-    by_unit,
     difference,
-    listed,
-    mean_of,
-    negative,
-    points,
+    means,
     spanned,
 )
 
-from depthjax.report.statistics import ERROR, Estimate
+from depthjax.config.reading import read_config
+from depthjax.report.statistics import Estimate
 
+CONFIG = HOME.parents[1] / "configs" / "two_cores" / "resnet_cifar.toml"
 NOISE = 0.2  # the share of wrong labels in the study of width
-
-
-def below_zero(
-    title: str, lead: str, found: dict[str, Estimate], study: Study, digits: int = 1
-) -> Claim:
-    return Claim(title, "below 0", f"{lead}{listed(found, digits)}", negative(found), study.name)
-
-
-def means(rows: pd.DataFrame, *columns: str, digits: int = 1) -> list[str]:
-    return [points(mean_of(by_unit(rows, column), ERROR), digits=digits) for column in columns]
 
 
 def depth(study: Study) -> Iterator[Claim]:
@@ -111,8 +101,9 @@ def width(study: Study) -> Iterator[Claim]:
 
 def recipe_table(study: Study) -> tuple[list[str], list[list[str]]]:
     (run,) = study.rows.itertuples()
+    passes = run.steps * read_config(CONFIG).written["train.batch_size"] / run.train_size
     errors = (f"{100 * error:.2f}" for error in (run.train_error, run.test_error))
     return ["Recipe", "Passes", "Training error", "Test error"], [
         ["He and others", "164", "–", "8.75"],
-        ["Ours, one run", "15", *errors],
+        ["Ours, one run", f"{passes:.0f}", *errors],
     ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from depthjax.report.statistics import DIFFERENCE, Estimate, Limits, Observed, estimate
+from depthjax.report.statistics import DIFFERENCE, ERROR, Estimate, Limits, Observed, estimate
 
 HOME = Path(__file__).parent
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided at this sample"
@@ -43,10 +43,6 @@ class Study:
 
 
 _KEYS = (".depth", ".size", ".penalty", ".weight", ".dropout", ".shortcuts", ".units", "_smoothing")
-
-
-def is_collected(name: str) -> bool:
-    return (HOME / name / "report.json").exists()
 
 
 def by_unit(rows: pd.DataFrame, column: str) -> pd.Series:
@@ -107,3 +103,13 @@ def dip(rows: pd.DataFrame, key: str) -> tuple[str, str]:
 
 def listed(found: dict[str, Estimate], digits: int = 1) -> str:
     return "; ".join(f"{name}: {points(d, len(found), digits)}" for name, d in found.items())
+
+
+def below_zero(
+    title: str, lead: str, found: dict[str, Estimate], study: Study, digits: int = 1
+) -> Claim:
+    return Claim(title, "below 0", f"{lead}{listed(found, digits)}", negative(found), study.name)
+
+
+def means(rows: pd.DataFrame, *columns: str, digits: int = 1) -> list[str]:
+    return [points(mean_of(by_unit(rows, column), ERROR), digits=digits) for column in columns]

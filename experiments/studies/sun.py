@@ -4,24 +4,20 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import pandas as pd
 from evidence import (
     FAILS,
     HOLDS,
     UNDECIDED,
     Claim,
     Study,
-    by_unit,
     difference,
     dip,
-    joined,
     listed,
-    mean_of,
+    means,
     negative,
-    points,
     spanned,
 )
-
-from depthjax.report.statistics import ERROR
 
 LOSSES = {"none": "C", "margin": "C1", "pairwise": "C2"}
 TABLE_1 = {
@@ -44,7 +40,7 @@ def table_one(study: Study, network: str) -> list[list[str]]:
 
 
 def penalties(study: Study) -> Iterator[Claim]:
-    rows, trials = study.rows, study.read("tuning")
+    rows = study.rows
     name, plain = SETS[rows.source.iloc[0]], rows[rows.penalty == "none"]
     for penalty, found in zip(("margin", "pairwise"), study.report["comparisons"], strict=True):
         claimed = (TABLE_1[name][penalty][0] - TABLE_1[name]["none"][0]) / 100
@@ -65,22 +61,45 @@ def penalties(study: Study) -> Iterator[Claim]:
     title = f"Figure 3, {name}: the penalties lower the margin error"
     yield Claim(title, "below 0", listed(lowered, 3), negative(lowered), study.name)
 
-    curves = [f"C: {100 * trials.test_error[trials.penalty == 'none'].mean():.2f}"]
-    for penalty in ("margin", "pairwise"):
-        means = 100 * trials[trials.penalty == penalty].groupby("weight").test_error.mean()
-        errors = ("diverged" if math.isnan(error) else f"{error:.2f}" for error in means)
-        curves.append(f"{LOSSES[penalty]}: {', '.join(errors)}")
-    weights = ", ".join(f"{weight:g}" for weight in means.index)
-    seeds = trials.seed.nunique()
-    each = "one trial each, so no interval" if seeds == 1 else f"{seeds} trials each"
-    scored = trials.fillna({"test_error": 1.0})  # a trial that diverged gets nothing right
-    dips = {
-        LOSSES[p]: dip(scored[scored.penalty == p], "weight")[0] for p in ("margin", "pairwise")
-    }
-    ours = f"At λ = {weights}, {each}. {'; '.join(curves)}"
-    paper = "a dip. That C2's is the wider is not judged"
-    title = f"Figure 4, {name}: test error falls, then rises with λ"
-    yield Claim(title, paper, ours, joined(dips), study.name)
+
+def by_weight(study: Study) -> dict[str, pd.DataFrame]:
+    """Each penalty's runs, with C as its weight 0. `sun_mnist` has some, on the same seeds."""
+    others = Study("sun_mnist").rows
+    rows = pd.concat([others[others.seed.isin(study.rows.seed)], study.rows]).fillna({"weight": 0})
+    return {LOSSES[p]: rows[rows.penalty.isin(("none", p))] for p in ("margin", "pairwise")}
+
+
+def weights(study: Study) -> Iterator[Claim]:
+    for name, rows in by_weight(study).items():
+        stable = rows.groupby("weight").filter(lambda some: (some.status == "ok").all())
+        scopes = {"a diverged run being all wrong": rows.fillna({"test_error": 1.0})}
+        for scope, some in (scopes | {"where no seed diverges": stable}).items():
+            verdict, ours = dip(some, "weight")
+            title = f"Figure 4, MNIST: {name}'s test error falls, then rises with λ, {scope}"
+            yield Claim(title, "a dip", f"λ = {ours}", verdict, study.name)
+
+
+def weight_table(study: Study) -> tuple[list[str], list[list[str]]]:
+    def entry(rows: pd.DataFrame) -> str:
+        lost = (rows.status == "diverged").sum()
+        if lost:
+            return f"{lost} of {len(rows)} diverged"
+        return means(rows, "test_error", digits=2)[0]
+
+    curves = by_weight(study)
+    return ["λ", *curves], [
+        [f"{weight:g}", *(entry(rows[rows.weight == weight]) for rows in curves.values())]
+        for weight in sorted(curves["C1"].weight.unique())
+    ]
+
+
+def choice_table(study: Study) -> tuple[list[str], list[list[str]]]:
+    """Validation errors alone, since λ is chosen on them."""
+    errors = study.rows.pivot(index="weight", columns="penalty", values="validation_error")
+    return ["λ", *map(LOSSES.get, errors)], [
+        [f"{weight:g}", *("diverged" if math.isnan(e) else f"{100 * e:.2f}" for e in row)]
+        for weight, row in errors.iterrows()
+    ]
 
 
 def full_network(study: Study) -> Iterator[Claim]:
@@ -106,8 +125,9 @@ def depths(study: Study) -> Iterator[Claim]:
         yield Claim(title, "a dip", f"Depth {ours}", verdict, study.name)
 
 
-def depth_terms(study: Study) -> list[list[str]]:
-    return [
+def depth_terms(study: Study) -> tuple[list[str], list[list[str]]]:
+    header = ["Set", "Depth", "Test error", "Least", "Gap", "Margin error"]
+    return [*header, "log₁₀ Rademacher", "log₁₀ Betti"], [
         [
             SETS[source],
             str(depth),
@@ -144,7 +164,7 @@ def fitted_table(study: Study) -> tuple[list[str], list[list[str]]]:
             f"{(rows.status == 'ok').sum()} of {len(rows)}",
             f"{rows.steps.mean():,.0f}",
             f"{100 * rows.train_error.mean():.2f}",
-            points(mean_of(by_unit(rows, "test_error"), ERROR), digits=2),
+            *means(rows, "test_error", digits=2),
         ]
         for (source, depth), rows in study.rows.groupby(["source", "depth"], sort=False)
     ]
