@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -15,6 +16,7 @@ from depthjax.host import compilation_cache
 collect_ignore_glob = ["format_*"]
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("quick")
+gc.set_threshold(100_000)  # tracing makes many objects, and each full collection is slow
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Most of a test's time is compiling, so here, and in the commands that tests start, XLA is hasty.
