@@ -18,3 +18,11 @@ def test_the_verdict_on_the_easier_set_follows_the_sign(scripts, added, verdict)
     study = evidence.Study("kabkab_faces")
     study.rows.loc[study.rows.source == "lfw", "balanced_gap"] += added
     assert next(c for c in kabkab.faces(study) if "Figure 3" in c.claim).verdict == verdict
+
+
+@pytest.mark.parametrize(("bend", "verdict"), [(0.1, "holds"), (-0.1, "does not hold")])
+def test_the_verdict_on_the_weight_follows_its_largest(scripts, bend, verdict):
+    evidence, _, sun = scripts
+    study = evidence.Study("sun_mnist_weights")
+    study.rows["test_error"] = 0.005 + 1e-5 * study.rows.seed + bend * (study.rows.weight == 30)
+    assert next(sun.weights(study)).verdict == verdict

@@ -21,6 +21,7 @@ NETWORKS = {"sun_mnist": "lenet", "sun_cifar_full": "cifar10_full", "sun_cifar":
 JUDGES = {
     "sun": {
         "sun_mnist": sun.penalties,
+        "sun_mnist_weights": sun.weights,
         "sun_cifar": sun.penalties,
         "sun_cifar_full": sun.full_network,
         "sun_depth": sun.depths,
@@ -58,6 +59,7 @@ def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
             ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
             [row for s, network in NETWORKS.items() for row in sun.table_one(studies[s], network)],
         ),
+        "weights": sun.weight_table(studies["sun_mnist_weights"]),
         "depths": sun.depth_terms(studies["sun_depth"]),
         "fitted depths": sun.fitted_table(studies["sun_depth_fitted"]),
         "baseline": (
