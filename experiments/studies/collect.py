@@ -61,7 +61,7 @@ if __name__ == "__main__":
     home = Path(__file__).parent / outcome.manifest.name
     shutil.rmtree(home, ignore_errors=True)
     home.mkdir()
-    wanted = FIGURES[home.name.partition("_")[0]]
+    wanted = () if home.name.endswith("_weights") else FIGURES[home.name.partition("_")[0]]
     figures = [path for path in folder.path.glob("figures/*.png") if path.name.startswith(wanted)]
     for path in [*folder.path.glob("*.csv"), *figures]:
         shutil.copy(path, home)
