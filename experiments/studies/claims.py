@@ -39,7 +39,7 @@ JUDGES = {
         "double_descent": deep.width,
     },
 }
-UNJUDGED = "kabkab_baseline", "resnet_cifar"
+UNJUDGED = "sun_cifar_weights", "kabkab_baseline", "resnet_cifar"
 
 
 def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
@@ -60,6 +60,7 @@ def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
             [row for s, network in NETWORKS.items() for row in sun.table_one(studies[s], network)],
         ),
         "weights": sun.weight_table(studies["sun_mnist_weights"]),
+        "choice": sun.choice_table(studies["sun_cifar_weights"]),
         "depths": sun.depth_terms(studies["sun_depth"]),
         "fitted depths": sun.fitted_table(studies["sun_depth_fitted"]),
         "baseline": (

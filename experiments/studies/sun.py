@@ -1,7 +1,6 @@
 """Sun's claims, judged on the collected studies."""
 
 import itertools
-import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -94,11 +93,16 @@ def weight_table(study: Study) -> tuple[list[str], list[list[str]]]:
 
 
 def choice_table(study: Study) -> tuple[list[str], list[list[str]]]:
-    """Validation errors alone, since λ is chosen on them."""
-    errors = study.rows.pivot(index="weight", columns="penalty", values="validation_error")
-    return ["λ", *map(LOSSES.get, errors)], [
-        [f"{weight:g}", *("diverged" if math.isnan(e) else f"{100 * e:.2f}" for e in row)]
-        for weight, row in errors.iterrows()
+    """No test errors, since λ is chosen here."""
+    rows = study.rows
+    least = rows.groupby("penalty").validation_error.transform("min")
+    return ["Loss and λ", "Training error", "Validation error"], [
+        [
+            row.case + (", chosen" if is_least and row.penalty != "none" else ""),
+            f"{100 * row.train_error:.2f}",
+            f"{100 * row.validation_error:.2f}",
+        ]
+        for row, is_least in zip(rows.itertuples(), rows.validation_error == least, strict=True)
     ]
 
 
