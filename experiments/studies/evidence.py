@@ -106,9 +106,14 @@ def listed(found: dict[str, Estimate], digits: int = 1) -> str:
 
 
 def below_zero(
-    title: str, lead: str, found: dict[str, Estimate], study: Study, digits: int = 1
+    title: str,
+    lead: str,
+    found: dict[str, Estimate],
+    study: Study,
+    digits: int = 1,
+    paper: str = "below 0",
 ) -> Claim:
-    return Claim(title, "below 0", f"{lead}{listed(found, digits)}", negative(found), study.name)
+    return Claim(title, paper, f"{lead}{listed(found, digits)}", negative(found), study.name)
 
 
 def means(rows: pd.DataFrame, *columns: str, digits: int = 1) -> list[str]:

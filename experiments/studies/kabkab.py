@@ -13,6 +13,7 @@ from evidence import (
     UNDECIDED,
     Claim,
     Study,
+    below_zero,
     by_unit,
     difference,
     listed,
@@ -81,18 +82,15 @@ def faces(study: Study) -> Iterator[Claim]:
     least, most = rows["size"].agg(["min", "max"])
     last = rows[rows["size"] == most]
 
-    def below_zero(title: str, paper: str, lead: str, found: dict[str, Estimate]) -> Claim:
-        return Claim(title, paper, f"{lead} {listed(found)}", negative(found), study.name)
-
     falls = {
         s: difference(r[r["size"] == most], r[r["size"] == least], GAP) for s, r in own.items()
     }
-    lead = f"Δ at {most:,} − Δ at {least}, on"
-    yield below_zero("Figure 2: Δ falls with size", "below 0", lead, falls)
+    lead = f"Δ at {most:,} − Δ at {least}, on "
+    yield below_zero("Figure 2: Δ falls with size", lead, falls, study)
 
     deeper = {s: between(r, "depth", 3, 5) for s, r in own.items()}
-    lead = "Δ at depth 3 − Δ at depth 5, over all sizes, on"
-    yield below_zero("Figure 2: deeper needs more data", "below 0", lead, deeper)
+    lead = "Δ at depth 3 − Δ at depth 5, over all sizes, on "
+    yield below_zero("Figure 2: deeper needs more data", lead, deeper, study)
 
     lfw = own["LFW"][own["LFW"]["size"] == most]
     gaps = {f"depth {d}": mean_of(by_unit(lfw[lfw.depth == d], GAP)) for d in (3, 4)}
@@ -102,15 +100,15 @@ def faces(study: Study) -> Iterator[Claim]:
 
     easier = {s: difference(own["LFW"], own[s], GAP) for s in ("UTKFace", "FairFace")}
     title, paper = "Figure 3: LFW is the easier set", "below 0, against GROUPS"
-    yield below_zero(title, paper, "Δ of LFW − Δ of", easier)
+    yield below_zero(title, "Δ of LFW − Δ of ", easier, study, paper=paper)
 
     costs = {
         s: difference(r[r.is_own], r[~r.is_own], GAP)
         for s, r in last.groupby("test_set", sort=False)
     }
-    lead = f"Δ trained on the set itself − Δ trained on the others, at {most:,}, on"
+    lead = f"Δ trained on the set itself − Δ trained on the others, at {most:,}, on "
     paper = "Δ below 20 takes 105 own examples, or 1,000 to 1,300 of others"
-    yield below_zero("Figure 4: shift costs data", paper, lead, costs)
+    yield below_zero("Figure 4: shift costs data", lead, costs, study, paper=paper)
 
     yield exponent(rows[~rows.is_own], "across the face sets", study)
 
@@ -124,7 +122,7 @@ def faces(study: Study) -> Iterator[Claim]:
         pair = " − ".join(f"{source} (KL {kl[source, target]:,.0f})" for source in (near, far))
         found = difference(part[part.source == near], part[part.source == far], GAP)
         nearer[f"{target} from {pair}"] = found
-    yield below_zero("The set that is nearer in KL transfers better", "below 0", "Δ on", nearer)
+    yield below_zero("The set that is nearer in KL transfers better", "Δ on ", nearer, study)
 
 
 def two_classes(study: Study) -> Iterator[Claim]:
@@ -135,9 +133,9 @@ def two_classes(study: Study) -> Iterator[Claim]:
 
 def dropout(study: Study) -> Iterator[Claim]:
     found = {"LFW": between(converged(study), "dropout", 0.5, 0)}
-    ours = f"Δ with − Δ without, over all sizes, on {listed(found)}"
+    lead = "Δ with − Δ without, over all sizes, on "
     title = "Δ is larger without dropout"
-    yield Claim(title, "expected, not tested", ours, negative(found), study.name)
+    yield below_zero(title, lead, found, study, paper="expected, not tested")
 
 
 def against_baseline(networks: Study, baseline: Study) -> list[list[str]]:

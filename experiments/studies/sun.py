@@ -10,11 +10,10 @@ from evidence import (
     UNDECIDED,
     Claim,
     Study,
+    below_zero,
     difference,
     dip,
-    listed,
     means,
-    negative,
     spanned,
 )
 
@@ -58,7 +57,7 @@ def penalties(study: Study) -> Iterator[Claim]:
         for penalty in ("margin", "pairwise")
     }
     title = f"Figure 3, {name}: the penalties lower the margin error"
-    yield Claim(title, "below 0", listed(lowered, 3), negative(lowered), study.name)
+    yield below_zero(title, "", lowered, study, 3)
 
 
 def by_weight(study: Study) -> dict[str, pd.DataFrame]:
@@ -122,7 +121,7 @@ def depths(study: Study) -> Iterator[Claim]:
             for less, more in itertools.pairwise(at)
         }
         title = f"Figure 1, {SETS[source]}: the margin error falls with depth"
-        yield Claim(title, "below 0", f"Change for {listed(deeper)}", negative(deeper), study.name)
+        yield below_zero(title, "Change for ", deeper, study)
 
         verdict, ours = dip(rows, "depth")
         title = f"Figure 2, {SETS[source]}: test error falls, then rises with depth"
@@ -153,8 +152,7 @@ def fitted_depths(study: Study) -> Iterator[Claim]:
         most = max(at)
         rises = {f"{d} − {most}": difference(at[d], at[most], "test_error") for d in (3, 6)}
         title = f"Figure 2, {SETS[source]}, all fitted: test error rises with depth"
-        ours = f"Depth {listed(rises, 2)}"
-        yield Claim(title, "below 0", ours, negative(rises), study.name)
+        yield below_zero(title, "Depth ", rises, study, 2)
         verdict, ours = dip(rows, "depth")
         title = f"Figure 2, {SETS[source]}, all fitted: it first falls"
         yield Claim(title, "a dip", f"Depth {ours}", verdict, study.name)
