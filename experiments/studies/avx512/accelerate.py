@@ -73,7 +73,7 @@ def logits(variables: Variables, images: Array) -> Array:
     first, second, third = (layer["kernel"] for layer in convolutions)
     kernels = jnp.stack([second, *jnp.split(third, 2, axis=-1)])
     biases = jnp.concatenate([layer["bias"] for layer in convolutions])
-    return features(images, first, kernels, biases) @ dense["kernel"] + dense["bias"]
+    return features(images, first, kernels, biases) @ dense["kernel"] + dense["bias"][None]
 
 
 def check() -> np.ndarray:
