@@ -26,3 +26,14 @@ def test_the_verdict_on_the_weight_follows_its_largest(scripts, bend, verdict):
     study = evidence.Study("sun_mnist_weights")
     study.rows["test_error"] = 0.005 + 1e-5 * study.rows.seed + bend * (study.rows.weight == 30)
     assert next(sun.weights(study)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [(0.1834, "holds"), (0.1935, "undecided at this sample"), (0.16, "does not hold")],
+)
+def test_the_verdict_on_the_baseline_follows_its_distance_from_the_papers(scripts, error, verdict):
+    evidence, _, sun = scripts
+    study = evidence.Study("sun_cifar_penalties")
+    study.rows["test_error"] = error + 1e-4 * (study.rows.seed - study.rows.seed.mean())
+    assert next(sun.full_recipe(study)).verdict == verdict

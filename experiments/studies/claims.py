@@ -17,13 +17,12 @@ from evidence import HOME, Claim, Study
 
 from depthjax.report.tabular import Tabular
 
-NETWORKS = {"sun_mnist": "lenet", "sun_cifar_full": "cifar10_full", "sun_cifar": "cifar10_quick"}
 JUDGES = {
     "sun": {
         "sun_mnist": sun.penalties,
         "sun_mnist_weights": sun.weights,
+        "sun_cifar_penalties": sun.full_recipe,
         "sun_cifar": sun.penalties,
-        "sun_cifar_full": sun.full_network,
         "sun_depth": sun.depths,
         "sun_depth_fitted": sun.fitted_depths,
     },
@@ -39,7 +38,7 @@ JUDGES = {
         "double_descent": deep.width,
     },
 }
-UNJUDGED = "sun_cifar_weights", "kabkab_baseline", "resnet_cifar"
+UNJUDGED = "sun_cifar_full", "sun_cifar_weights", "kabkab_baseline", "resnet_cifar"
 
 
 def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
@@ -57,10 +56,11 @@ def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
         ),
         "table 1": (
             ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
-            [row for s, network in NETWORKS.items() for row in sun.table_one(studies[s], network)],
+            [row for name in sun.NETWORKS for row in sun.table_one(studies[name])],
         ),
         "weights": sun.weight_table(studies["sun_mnist_weights"]),
         "choice": sun.choice_table(studies["sun_cifar_weights"]),
+        "fit": sun.fit_table(studies["sun_cifar_penalties"]),
         "depths": sun.depth_terms(studies["sun_depth"]),
         "fitted depths": sun.fitted_table(studies["sun_depth_fitted"]),
         "baseline": (

@@ -11,11 +11,16 @@ from evidence import (
     Claim,
     Study,
     below_zero,
+    by_unit,
     difference,
     dip,
+    mean_of,
     means,
+    points,
     spanned,
 )
+
+from depthjax.report.statistics import ERROR
 
 LOSSES = {"none": "C", "margin": "C1", "pairwise": "C2"}
 TABLE_1 = {
@@ -23,16 +28,20 @@ TABLE_1 = {
     "CIFAR-10": {"none": (18.339, 0.336), "margin": (17.598, 0.274), "pairwise": (17.728, 0.283)},
 }
 SETS = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
+NETWORKS = {
+    "sun_mnist": "lenet",
+    "sun_cifar_penalties": "cifar10_full",
+    "sun_cifar": "cifar10_quick",
+}
 
 
-def table_one(study: Study, network: str) -> list[list[str]]:
-    name, rows = SETS[study.rows.source.iloc[0]], []
-    swept = study.rows if "penalty" in study.rows else study.rows.assign(penalty="none")
-    for penalty, part in swept.groupby("penalty", sort=False):
+def table_one(study: Study) -> list[list[str]]:
+    name, network, rows = SETS[study.rows.source.iloc[0]], NETWORKS[study.name], []
+    for penalty, part in study.rows.groupby("penalty", sort=False):
         errors = 100 * part.test_error
         weight = "–" if penalty == "none" else f"{part.weight.iloc[0]:g}"
         paper = "{:.3f} ± {:.3f}".format(*TABLE_1[name][penalty])
-        ours = f"{errors.mean():.3f}" + (f" ± {errors.std():.3f}" if len(part) > 1 else "")
+        ours = f"{errors.mean():.3f} ± {errors.std():.3f}"
         rows.append([name, LOSSES[penalty], paper, ours, network, weight, str(len(part))])
     return rows
 
@@ -40,6 +49,7 @@ def table_one(study: Study, network: str) -> list[list[str]]:
 def penalties(study: Study) -> Iterator[Claim]:
     rows = study.rows
     name, plain = SETS[rows.source.iloc[0]], rows[rows.penalty == "none"]
+    where = f"{name}, {NETWORKS[study.name]}"
     for penalty, found in zip(("margin", "pairwise"), study.report["comparisons"], strict=True):
         claimed = (TABLE_1[name][penalty][0] - TABLE_1[name]["none"][0]) / 100
         low, high = found["interval"]
@@ -48,7 +58,7 @@ def penalties(study: Study) -> Iterator[Claim]:
             verdict += ", by less than claimed" if high < 0 else " at the size claimed"
         ours = spanned(found["difference"], found["interval"], 3)
         seeds = spanned(0, found["runs_only_interval"], 3).partition(" ")[2]
-        title = f"Table 1, {name}: {LOSSES[penalty]} has a lower test error than C"
+        title = f"Table 1, {where}: {LOSSES[penalty]} has a lower test error than C"
         paper = f"{100 * claimed:.3f}".replace("-", "−")
         yield Claim(title, paper, f"{ours}; over seeds alone {seeds}", verdict, study.name)
 
@@ -56,7 +66,7 @@ def penalties(study: Study) -> Iterator[Claim]:
         f"{LOSSES[penalty]} − C": difference(rows[rows.penalty == penalty], plain, "margin_error")
         for penalty in ("margin", "pairwise")
     }
-    title = f"Figure 3, {name}: the penalties lower the margin error"
+    title = f"Figure 3, {where}: the penalties lower the margin error"
     yield below_zero(title, "", lowered, study, 3)
 
 
@@ -105,12 +115,31 @@ def choice_table(study: Study) -> tuple[list[str], list[list[str]]]:
     ]
 
 
-def full_network(study: Study) -> Iterator[Claim]:
-    error = 100 * study.rows.test_error.mean()
+def full_recipe(study: Study) -> Iterator[Claim]:
+    """The baseline is the paper's if its interval is within three of the paper's deviations."""
+    found = mean_of(by_unit(study.rows[study.rows.penalty == "none"], "test_error"), ERROR)
     mean, deviation = TABLE_1["CIFAR-10"]["none"]
-    verdict = HOLDS if abs(error - mean) < 3 * deviation else FAILS
+    low, high = ((100 * end - mean) / deviation for end in found.interval(1))
+    verdict = HOLDS if low > -3 and high < 3 else FAILS if low > 3 or high < -3 else UNDECIDED
     title = "Table 1, CIFAR-10: cifar10_full with C is the paper's baseline"
-    yield Claim(title, f"{mean} ± {deviation}", f"{error:.2f}, one run", verdict, study.name)
+    yield Claim(title, f"{mean} ± {deviation}", points(found, digits=3), verdict, study.name)
+    yield from penalties(study)
+
+
+def fit_table(study: Study) -> tuple[list[str], list[list[str]]]:
+    """Whether a penalty's gain is in the fit or in the gap."""
+    plain, *others = (rows for _, rows in study.rows.groupby("penalty", sort=False))
+    columns = "train_error", "gap"
+    return ["Loss", "Training error", "Gap"], [
+        ["C", *means(plain, *columns, digits=2)],
+        *(
+            [
+                f"{LOSSES[rows.penalty.iloc[0]]} − C",
+                *(points(difference(rows, plain, c), len(columns), 2) for c in columns),
+            ]
+            for rows in others
+        ),
+    ]
 
 
 def depths(study: Study) -> Iterator[Claim]:
