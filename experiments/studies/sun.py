@@ -20,7 +20,7 @@ from evidence import (
     spanned,
 )
 
-from depthjax.report.statistics import ERROR
+from depthjax.report.statistics import ERROR, Estimate
 
 LOSSES = {"none": "C", "margin": "C1", "pairwise": "C2"}
 TABLE_1 = {
@@ -46,9 +46,16 @@ def table_one(study: Study) -> list[list[str]]:
     return rows
 
 
+def against_plain(rows: pd.DataFrame, column: str) -> dict[str, Estimate]:
+    plain = rows[rows.penalty == "none"]
+    return {
+        f"{LOSSES[penalty]} − C": difference(rows[rows.penalty == penalty], plain, column)
+        for penalty in ("margin", "pairwise")
+    }
+
+
 def penalties(study: Study) -> Iterator[Claim]:
-    rows = study.rows
-    name, plain = SETS[rows.source.iloc[0]], rows[rows.penalty == "none"]
+    name = SETS[study.rows.source.iloc[0]]
     where = f"{name}, {NETWORKS[study.name]}"
     for penalty, found in zip(("margin", "pairwise"), study.report["comparisons"], strict=True):
         claimed = (TABLE_1[name][penalty][0] - TABLE_1[name]["none"][0]) / 100
@@ -62,12 +69,8 @@ def penalties(study: Study) -> Iterator[Claim]:
         paper = f"{100 * claimed:.3f}".replace("-", "−")
         yield Claim(title, paper, f"{ours}; over seeds alone {seeds}", verdict, study.name)
 
-    lowered = {
-        f"{LOSSES[penalty]} − C": difference(rows[rows.penalty == penalty], plain, "margin_error")
-        for penalty in ("margin", "pairwise")
-    }
     title = f"Figure 3, {where}: the penalties lower the margin error"
-    yield below_zero(title, "", lowered, study, 3)
+    yield below_zero(title, "", against_plain(study.rows, "margin_error"), study, 3)
 
 
 def by_weight(study: Study) -> dict[str, pd.DataFrame]:
@@ -128,17 +131,11 @@ def full_recipe(study: Study) -> Iterator[Claim]:
 
 def fit_table(study: Study) -> tuple[list[str], list[list[str]]]:
     """Whether a penalty's gain is in the fit or in the gap."""
-    plain, *others = (rows for _, rows in study.rows.groupby("penalty", sort=False))
-    columns = "train_error", "gap"
+    rows = study.rows
+    fit, gap = against_plain(rows, "train_error"), against_plain(rows, "gap")
     return ["Loss", "Training error", "Gap"], [
-        ["C", *means(plain, *columns, digits=2)],
-        *(
-            [
-                f"{LOSSES[rows.penalty.iloc[0]]} − C",
-                *(points(difference(rows, plain, c), len(columns), 2) for c in columns),
-            ]
-            for rows in others
-        ),
+        ["C", *means(rows[rows.penalty == "none"], "train_error", "gap", digits=2)],
+        *([name, *(points(d[name], comparisons=2, digits=2) for d in (fit, gap))] for name in fit),
     ]
 
 
