@@ -31,18 +31,20 @@ def usual(settings, seed, test_set):
     return 0.3 - 0.02 * settings.model.depth - 0.015 * penalised + 0.1 * shifted
 
 
-def store(path, config, error=usual, *, sets=("trees",), size=3000, digests=None, watched=False):
+def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watched=False):
     """Writes what `run` would, but for arrays. Gives the folder and the manifest."""
     config = read_config({"data": {"source": "trees"}, "model": {"name": "mlp"}} | config)
     folder, listings, labels = RunFolder(path), [], np.arange(size) % len(CLASSES)
     digests = {"data": "0"} | (digests or {})
     for index, cell in enumerate(config.cells):
+        data = cell.settings.data
+        tests = {name: f"key{name}" for name in ([data.source] if sets is None else sets)}
         for seed in config.setup.seeds:
             run_id = hashlib.sha256(repr((cell.settings, seed, digests)).encode()).hexdigest()[:16]
-            place = {"run_id": run_id, "seed": seed, "fold": None, "train_size": 100}
-            place |= {"pool": "pool", "tests": {name: f"key{name}" for name in sets}}
+            place = {"run_id": run_id, "seed": seed, "fold": None, "train_size": data.size or 100}
+            place |= {"pool": "pool", "tests": tests}
             listings.append(records.Listing(**place, labels=cell.labels, cell=index, choices=1))
-            record = _record(cell.settings, place, digests, validated=not sets)
+            record = _record(cell.settings, place, digests, validated=not tests)
             random = np.random.default_rng([index, seed])
             with folder.outputs.locked():
                 folder.runs.write(run_id, "record", record)

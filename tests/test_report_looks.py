@@ -93,6 +93,49 @@ def test_cases_share_a_panel_and_keep_their_colours(tmp_path):
     assert set(taken_for) == {(c % 3, true) for true in range(3) for c in (true, true + 1)}
 
 
+def lines(figure):
+    """Each panel's lines of means, as their places along the x axis."""
+    return {
+        axes.get_title(): [list(bars.lines[0].get_xdata()) for bars in axes.containers]
+        for axes in figure.axes
+    }
+
+
+@pytest.mark.parametrize(
+    ("key", "name"), [("data.size", "error_by_size"), ("model.depth", "error_by_depth")]
+)
+def test_a_line_never_joins_two_data_sets(key, name, tmp_path):
+    cases = [{"data.source": "trees" if value < 4 else "ferns", key: value} for value in (2, 3, 4)]
+    assert lines(figures(*store(tmp_path / "a", {"cases": cases}))[name]) == {"": [[2, 3], [4]]}
+    drawn = figures(*store(tmp_path / "b", {"cases": cases[1:]}))
+    assert "errors" in drawn and not any(view.startswith(("error_by", "gap_by")) for view in drawn)
+
+
+def test_a_figure_names_what_changes_with_its_axis(tmp_path):
+    cases = [{"data.size": size, "train.steps": 2 * size} for size in (10, 20)]
+    drawn = figures(*store(tmp_path, {"cases": cases, "sweep": {"model.depth": [2, 4]}}))
+    notes = {
+        name: figure.legends[0].get_title().get_text().replace("\n", " ")
+        for name, figure in drawn.items()
+        if name.startswith("error_by")
+    }
+    assert lines(drawn["error_by_size"]) == {"": [[10, 20], [10, 20]]}
+    assert notes["error_by_size"].endswith("Also changing along a line: steps.")
+    assert notes["error_by_steps"].endswith("Also changing along a line: size.")
+    assert "changes" not in notes["error_by_depth"]
+
+
+def test_cases_on_unlike_data_sets_get_a_panel_for_each_set(tmp_path):
+    cases = [{"data.source": "trees", "data.size": 50}, {"data.source": "ferns", "data.size": 20}]
+    config = {"cases": cases, "sweep": {"model.depth": [2, 4]}}
+    errors = {"trees": 0.05, "ferns": 0.6}
+    drawn = figures(*store(tmp_path, config, lambda _, __, name: errors[name], watched=True))
+    trend = drawn["error_by_depth"]
+    assert lines(trend) == {"trained on trees": [[2, 4]], "trained on ferns": [[2, 4]]}
+    assert trend.axes[0].get_ylim()[1] < 10 < trend.axes[1].get_ylim()[1]
+    assert len(drawn["curves"].axes) == 2 and "depth = 4" in legend(drawn["curves"])
+
+
 def test_axes_follow_the_data_when_seeds_are_few(tmp_path):
     config = {"seeds": 2, "sweep": {"model.depth": [2, 3]}}
     drawn = figures(*store(tmp_path, config, lambda _, seed, __: 0.1 + 0.2 * seed))

@@ -33,6 +33,7 @@ _MOST_THIN_LINES = 20
 class Quantity(NamedTuple):
     column: str
     label: str
+    keys: tuple[str, ...] = ()  # those that set it, if it is not a key itself
 
 
 class Charts:
@@ -70,8 +71,14 @@ class Charts:
 
     def trend(
         self, rows: pd.DataFrame, keys: Sequence[str], x: Quantity, y: Quantity, *, training: bool
-    ) -> Figure:
-        """A column against another. Rows with no x become a dashed line."""
+    ) -> Figure | None:
+        """A column against another, or None if its lines would join different data sets.
+
+        Rows with no x become a dashed line.
+        """
+        keys, tied = self.splitter.along(rows[rows[x.column].notna()], keys, x.keys or [x.column])
+        if "data.source" in tied:
+            return None
         figure, parts, handles = self.splitter.laid_out(rows, keys, x.label, y.label)
         levels, estimates = sorted(rows[x.column].dropna().astype(float).unique()), []
         for part in parts:
@@ -94,7 +101,9 @@ class Charts:
         if (rows.status == "not_converged").any():
             handles["did not converge"] = Line2D([], [], color="black", marker="x", linestyle="")
         dashed = f" A dashed line has no {x.label}." * bool(rows[x.column].isna().any())
-        style.legend(figure, _note("Dots are runs", "bars", estimates) + dashed, handles)
+        names = ", ".join(map(self.outcome.design.key_name, tied))
+        also = f" Also changing along a line: {names}." * bool(tied)
+        style.legend(figure, _note("Dots are runs", "bars", estimates) + dashed + also, handles)
         return figure
 
     def _points(self, part: Strand, x: str, y: str, *, training: bool) -> list[Estimate]:

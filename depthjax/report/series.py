@@ -54,6 +54,22 @@ class Splitter:
         titles += [title for title in present if title not in titles]
         return {t: style.look(at, len(titles)) for at, t in enumerate(titles) if t in present}
 
+    def along(
+        self, rows: pd.DataFrame, keys: Sequence[str], axis: Sequence[str]
+    ) -> tuple[list[str], list[str]]:
+        """`keys`, and whatever else a line along the keys in `axis` can hold fixed.
+
+        Second come the keys that it cannot, since they only ever change with the axis.
+        """
+        manifest, fixed, tied = self.design.manifest, list(keys), []
+        for key in manifest.varied:
+            if key not in (CASE, *axis, *manifest.tuned) and separating(rows, [key], fixed):
+                if separating(rows, axis, [*fixed, key]):
+                    fixed.append(key)
+                else:
+                    tied.append(key)
+        return fixed, tied
+
     def panels(
         self, titles: list[str], x: str, y: str, *, share: bool = True
     ) -> tuple[Figure, list[Axes]]:
@@ -73,6 +89,8 @@ class Splitter:
         """
         errors = rows.groupby("test_set").error.mean()
         unlike = errors.max() > 4 * errors.min()
+        if unlike and separating(rows, ["source"], [key for key in keys if key != CASE]):
+            keys = [*separating(rows, keys, ["source"]), "source"]  # only the cases told them apart
         first = [key for key in keys[:1] if not (unlike and key in _SETS)]
         looks, panels = (
             self.looks(rows, first[0] if first else None),

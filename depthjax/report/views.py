@@ -83,8 +83,8 @@ class Views:
         for key in self.design.swept if CASE in varied else varied:
             if key not in _SIZES and not key.endswith(".version") and _is_scale(self.own[key]):
                 x, keys = self._axis(key), self._others(self.own, key)
-                figure = self.charts.trend(self.own, keys, x, self.error, training=True)
-                yield View(f"error_by_{self._slug(key)}", f"Error against {x.label}", figure)
+                if figure := self.charts.trend(self.own, keys, x, self.error, training=True):
+                    yield View(f"error_by_{self._slug(key)}", f"Error against {x.label}", figure)
 
     def _tuning(self) -> Iterator[View]:
         trials, tuned = self.outcome.trials[self.outcome.trials.is_own], self.outcome.manifest.tuned
@@ -100,20 +100,19 @@ class Views:
             rows = trials[trials[y.column].notna() & trials.cell.isin(cells)]
             if _is_scale(rows[key]):
                 x, keys = self._axis(key), series.separating(rows, [*self.keys, *tuned], [key])
-                figure = self.charts.trend(rows, keys, x, y, training=False)
                 title = f"Tuning trials: {kind} error against {x.label}"
-                yield View(f"tuning_{kind}_by_{self._slug(key)}", title, figure, caption)
+                if figure := self.charts.trend(rows, keys, x, y, training=False):
+                    yield View(f"tuning_{kind}_by_{self._slug(key)}", title, figure, caption)
 
     def _sizes(self) -> Iterator[View]:
-        given = [key for key in _SIZES if key in self.outcome.manifest.varied]
+        given = tuple(key for key in _SIZES if key in self.outcome.manifest.varied)
         if not given or self.own.groupby("cell").train_size.mean().nunique() < 2:
             return
-        size = Quantity("train_size", "training examples")
-        beta, foreign = Quantity("beta", "β = examples / depth⁴"), self.rows[~self.rows.is_own]
-        figure = self.charts.trend(
-            self.own, self._others(self.own, *given), size, self.error, training=True
-        )
-        yield View("error_by_size", "Error against size", figure)
+        size = Quantity("train_size", "training examples", given)
+        beta = Quantity("beta", "β = examples / depth⁴", given)
+        keys, foreign = self._others(self.own, *given), self.rows[~self.rows.is_own]
+        if figure := self.charts.trend(self.own, keys, size, self.error, training=True):
+            yield View("error_by_size", "Error against size", figure)
         views: list[tuple] = [("gap_by_size", "Gap against size", self.own, size, ())]
         if self.own.source.nunique() > 1:
             views.append(
@@ -134,7 +133,8 @@ class Views:
                 )
         for name, title, rows, x, first in views:
             keys = self._others(rows, *given, first=first)
-            yield View(name, title, self.charts.trend(rows, keys, x, self.gap, training=False))
+            if figure := self.charts.trend(rows, keys, x, self.gap, training=False):
+                yield View(name, title, figure)
 
     def _matrices(self) -> Iterator[View]:
         if not self.rows.is_own.all():
