@@ -7,15 +7,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors, type checkers and the reference
+    from depthjax.analysis.extrapolation import extrapolate
+    from depthjax.commands.advise import advise
+    from depthjax.commands.certify import certify
+    from depthjax.commands.measure import measure
+    from depthjax.commands.predict import predict
+    from depthjax.commands.run import load_results, run
     from depthjax.errors import InputError
-    from depthjax.extrapolation import extrapolate
+    from depthjax.experiment.trained import load_run
     from depthjax.training.seeds import train_seeds
-    from depthjax.workflows.advise import advise
-    from depthjax.workflows.certify import certify
-    from depthjax.workflows.measure import measure
-    from depthjax.workflows.predict import predict
-    from depthjax.workflows.run import load_results, run
-    from depthjax.workflows.trained import load_run
 
 __version__ = "0.2.0"
 __all__ = [
@@ -33,14 +33,14 @@ __all__ = [
 
 _HOMES = {
     "InputError": "errors",
-    "advise": "workflows.advise",
-    "certify": "workflows.certify",
-    "extrapolate": "extrapolation",
-    "load_results": "workflows.run",
-    "load_run": "workflows.trained",
-    "measure": "workflows.measure",
-    "predict": "workflows.predict",
-    "run": "workflows.run",
+    "advise": "commands.advise",
+    "certify": "commands.certify",
+    "extrapolate": "analysis.extrapolation",
+    "load_results": "commands.run",
+    "load_run": "experiment.trained",
+    "measure": "commands.measure",
+    "predict": "commands.predict",
+    "run": "commands.run",
     "train_seeds": "training.seeds",
 }
 _PARTS = ("architecture", "bounds", "data", "divergence", "losses", "measures", "nn")

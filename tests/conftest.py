@@ -9,9 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 import depthjax
-from depthjax import pretrained
 from depthjax.cli import app
 from depthjax.host import compilation_cache
+from depthjax.nn import pretrained
 
 collect_ignore_glob = ["format_*"]
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30)

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from depthjax.config.reading import read_config
+from depthjax.config.loading import read_config
 from depthjax.store import files, records
 from depthjax.store.folder import RunFolder
 
@@ -13,7 +13,7 @@ CLASSES = ("ash", "elm", "oak")
 
 def scored(labels, predictions, **more):
     wrong, sizes = np.flatnonzero(labels != predictions), np.bincount(labels)
-    return records.Tested(
+    return records.TestMetrics(
         size=len(labels),
         error=len(wrong) / len(labels),
         balanced_error=np.mean(np.bincount(labels[wrong], minlength=len(sizes)) / sizes),

@@ -46,8 +46,8 @@ def tiny(**tables):
 
 
 def jobs_of(config):
-    from depthjax.config.reading import read_config
-    from depthjax.jobs.plan import resolve
+    from depthjax.config.loading import read_config
+    from depthjax.experiment.plan import resolve
 
     return resolve(read_config(config)).jobs
 

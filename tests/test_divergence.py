@@ -5,8 +5,8 @@ from jax.test_util import check_grads
 from scipy.spatial.distance import cdist
 from support import as_json
 
+from depthjax.commands import divergence
 from depthjax.divergence import knn_kl
-from depthjax.workflows import divergence
 
 KS = (1, 2, 10)
 
@@ -104,7 +104,7 @@ def test_features_stand_in_for_pixels(cli, monkeypatch):
         def __call__(self, images):
             return images.mean((2, 3))
 
-    monkeypatch.setattr("depthjax.pretrained.load", lambda source: Rows())
+    monkeypatch.setattr("depthjax.nn.pretrained.load", lambda source: Rows())
     options = "--set", "data.features=resnet18", "--image-size", 5, "--size", 50, "--json"
     assert as_json(cli("divergence", "digits", "digits", *options))["shape"] == [1, 1, 5]
 

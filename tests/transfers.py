@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from support import jobs_of, tiny
 
-from depthjax.sweep import members
-from depthjax.training.checks import StopAtError, Watch
+from depthjax.experiment import seed_states
+from depthjax.training.callbacks import StopAtError, Watch
 from depthjax.training.evaluation import Examples
 from depthjax.training.layout import Layout, for_accelerators
-from depthjax.training.loop import Group
+from depthjax.training.loop import SeedBatch
 
 fetched, counts = [], collections.Counter()
 Array, put = type(jax.numpy.zeros(1)), jax.device_put
@@ -49,7 +49,7 @@ def bytes_of_states():
 
 
 def fresh():
-    return [members.member(job, None)[0] for job in jobs]
+    return [seed_states.member(job, None)[0] for job in jobs]
 
 
 def one_call(steps):
@@ -69,9 +69,9 @@ def checks(count):
 
 
 jobs = jobs_of(tiny(seeds=21, train={"steps": 1000, "batch_size": 8}))
-program, found = jobs[0].built.program, {}
+program, found = jobs[0].bundle.program, {}
 layout = for_accelerators(program, len(jobs), fit=100)
-group = Group(program, layout, fresh())
+group = SeedBatch(program, layout, fresh())
 for _ in range(2):  # the first round compiles
     found["2 steps"] = counting(lambda: one_call(2))
     found["200 steps"] = counting(lambda: one_call(200))
@@ -81,7 +81,7 @@ for _ in range(2):
 
 lengths = [*[4] * 12, *[8] * 8, 2]
 seeds = [replace(member, steps=steps) for member, steps in zip(fresh(), lengths, strict=True)]
-group, alone = Group(program, layout, seeds), replace(seeds[-2])
+group, alone = SeedBatch(program, layout, seeds), replace(seeds[-2])
 bytes_of_states()
 list(group.train(3))
 found["one finishes"] = bytes_of_states()
@@ -90,6 +90,6 @@ found["twelve more finish"] = bytes_of_states()
 found["bytes of a state"] = sum(leaf.nbytes for leaf in jax.tree.leaves(seeds[0].state))
 found["widths"] = [layout.width, group.layout.width]
 list(group.train())
-list(Group(program, Layout(), [alone]).train())
+list(SeedBatch(program, Layout(), [alone]).train())
 gaps = jax.tree.map(lambda a, b: float(abs(a - b).max()), alone.variables, seeds[-2].variables)
 print(json.dumps(found | {"difference from alone": max(jax.tree.leaves(gaps))}))

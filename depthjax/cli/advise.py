@@ -29,7 +29,7 @@ def advise(
 ) -> None:
     """Say how deep to go, and how many more examples a target needs."""
     with working(resumable=True):
-        from depthjax.config.reading import parse_overrides
+        from depthjax.config.loading import parse_overrides
 
         answer = depthjax.advise(
             source,
@@ -85,12 +85,12 @@ def _print_advice(answer: Answer) -> None:
 
 def _line(found: dict[str, Any]) -> list[str]:
     error, check = found["error"], found["self_check"]
-    outcome, predicted = "passed" if check["passed"] else "failed", check["predicted"]["value"]
+    results, predicted = "passed" if check["passed"] else "failed", check["predicted"]["value"]
     return [
         str(found["depth"] or "as given"),
         "{value:.1%} ({low:.1%} to {high:.1%})".format(**error),
         _count(found, "size"),
-        f"{outcome}: {predicted:.1%} predicted, {check['measured']:.1%} measured",
+        f"{results}: {predicted:.1%} predicted, {check['measured']:.1%} measured",
     ]
 
 

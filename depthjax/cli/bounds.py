@@ -32,8 +32,8 @@ def bounds(
 ) -> None:
     """Tabulate both papers' bounds for each network of a config."""
     with working():
-        from depthjax.config.reading import parse_overrides, read_config
-        from depthjax.workflows.theory import Options, tabulate
+        from depthjax.commands.bounds import Options, tabulate
+        from depthjax.config.loading import parse_overrides, read_config
 
         options = Options(epsilon, gamma, delta, tau, l1_limit, size, slack, margin)
         checked = read_config(config, parse_overrides(assignments or []))

@@ -24,8 +24,8 @@ def certify(
 ) -> None:
     """Bound the true error of each trained run."""
     with working():
+        from depthjax.commands.certify import certificates
         from depthjax.store.folder import RunFolder
-        from depthjax.workflows.certify import certificates
 
         store, most = RunFolder(folder), None if as_json else _MOST_TABLES
         answer = certificates(store, store.latest(), delta, run=run, tried=tried, most_in_full=most)

@@ -18,7 +18,7 @@ def check(
 ) -> None:
     """Try a new machine: its devices, their accuracy and their speed."""
     with working():
-        from depthjax.workflows.check import check
+        from depthjax.commands.check import check
 
         answer = check(seconds)
     show(answer, as_json, _print)

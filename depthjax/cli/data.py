@@ -38,7 +38,7 @@ def data(
 ) -> None:
     """Show what a data source holds."""
     with working():
-        from depthjax.workflows.inventory import describe
+        from depthjax.commands.data import describe
 
         options: dict[str, Any] = {"label": label, "group": group, "grey": grey}
         options["labelled"] = labelled

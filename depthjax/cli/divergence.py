@@ -36,9 +36,9 @@ def divergence(
 ) -> None:
     """Estimate how far apart two data sets are."""
     with working():
-        from depthjax.config.reading import parse_overrides
-        from depthjax.jobs.features import feature_settings
-        from depthjax.workflows.divergence import compare
+        from depthjax.commands.divergence import compare
+        from depthjax.config.loading import parse_overrides
+        from depthjax.experiment.features import feature_settings
 
         flags = {"image_size": image_sides(image_size), "grey": grey, "label": label}
         settings = {f"data.{key}": value for key, value in flags.items() if value is not None}

@@ -23,7 +23,7 @@ def measure(
 ) -> None:
     """Compute complexity measures, and rank them by how they predict the gap."""
     with working(resumable=True):
-        from depthjax.workflows.measure import measured
+        from depthjax.commands.measure import measured
 
         answer = measured(folder, only or None, everything=everything)
     show(answer, as_json, lambda answer: _print_measures(answer, everything))

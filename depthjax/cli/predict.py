@@ -28,8 +28,8 @@ def predict(
 ) -> None:
     """Label a source, and estimate the error there without its labels."""
     with working():
-        from depthjax.config.reading import parse_overrides
-        from depthjax.workflows import predict as workflow
+        from depthjax.commands import predict as workflow
+        from depthjax.config.loading import parse_overrides
 
         settings = ({"data.label": label} if label else {}) | parse_overrides(assignments or [])
         answer = workflow.predict(folder, source, run=run, out=out, split=split, settings=settings)

@@ -29,7 +29,7 @@ def report(
 ) -> None:
     """Write report.html, figures and tables for whatever has finished."""
     with working():
-        from depthjax.workflows import report as workflow
+        from depthjax.commands import report as workflow
 
         answer = workflow.report(
             folders, everything=everything, baseline=baseline, out=out, examples=examples

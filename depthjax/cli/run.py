@@ -28,11 +28,11 @@ def run(
 ) -> None:
     """Train a config's runs, or those of them that are still missing."""
     with working(resumable=not dry_run):
-        from depthjax.config.reading import parse_overrides, read_config
+        from depthjax.config.loading import parse_overrides, read_config
 
         checked = read_config(config, parse_overrides(assignments or []))
-        from depthjax.workflows import run as workflow
-        from depthjax.workflows.report import summarise
+        from depthjax.commands import run as workflow
+        from depthjax.commands.report import summarise
 
         if dry_run:
             answer = workflow.dry_run(checked, out, shard)

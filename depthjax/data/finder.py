@@ -13,7 +13,7 @@ from depthjax.data.labels import clean
 _DEPTH = 3  # of the folders that are searched for a bare name, as in train/train/CLASS
 
 
-class Finder:
+class PathResolver:
     """Follows paths written on another system, with its slashes, case and accents, and bare ids."""
 
     def __init__(self, table: Path) -> None:

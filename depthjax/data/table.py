@@ -9,7 +9,7 @@ import numpy as np
 from depthjax.data.assemble import some
 from depthjax.data.cells import FILE, LABEL, Grid, key
 from depthjax.data.dataset import words
-from depthjax.data.finder import Finder
+from depthjax.data.finder import PathResolver
 from depthjax.data.geometry import Box
 from depthjax.data.images import Catalogue, Entry, is_image
 from depthjax.data.roles import GROUP, Roles, truth
@@ -29,7 +29,7 @@ def list_table(
     grid: Grid, label: str | None, group: str | None, labelled: bool
 ) -> Catalogue | None:
     """The images that the table lists, or None if none of its columns names images."""
-    finder = Finder(grid.path)
+    finder = PathResolver(grid.path)
     if (file := _file_column(grid, finder)) is None:
         return None
     sides = next((names for names in _CORNERS + _EXTENTS if set(names) <= set(grid.keys)), ())
@@ -71,7 +71,7 @@ def list_table(
     return Catalogue(list(entries.values()), notes, described)
 
 
-def _file_column(grid: Grid, finder: Finder) -> int | None:
+def _file_column(grid: Grid, finder: PathResolver) -> int | None:
     """The column with a file's header, or whose cells end as images do, or are images' ids."""
     glance = [[cell for cell in cells if cell] for cells in grid.cells[:20].T]
     named = grid.first(FILE)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc
 
-from depthjax.store.records import Tested
+from depthjax.store.records import TestMetrics
 
 
 class Caution(NamedTuple):
@@ -21,7 +21,9 @@ class Caution(NamedTuple):
         )
 
 
-def about(*tests: Tested, classes: Sequence[str] = (), balanced: bool = False) -> Caution | None:
+def about(
+    *tests: TestMetrics, classes: Sequence[str] = (), balanced: bool = False
+) -> Caution | None:
     """What should stand beside the error of a run, or the mean error of several, if anything.
 
     `balanced` says that it is the balanced error that is printed.

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from depthjax.report.agreement import granulated_kendall, robust_sign_error
+from depthjax.analysis.rankings import granulated_kendall, robust_sign_error
 from depthjax.report.design import short
-from depthjax.report.outcome import Outcome
+from depthjax.report.results import Results
 from depthjax.report.tables import Rows, number
 from depthjax.report.tabular import Tabular
 from depthjax.store.readings import Reading
@@ -30,14 +30,14 @@ def values(columns: list[MeasureColumn], run_ids: list[str]) -> pd.DataFrame:
     return pd.DataFrame(found, pd.Index(run_ids, name="run_id"), dtype=float)
 
 
-def judged(outcome: Outcome, columns: list[MeasureColumn]) -> dict[str, Rows]:
+def judged(results: Results, columns: list[MeasureColumn]) -> dict[str, Rows]:
     """The ranking, best first, and each measure's missing runs by their reason."""
-    rows = outcome.runs[outcome.runs.is_own & outcome.runs.gap.notna()]
+    rows = results.runs[results.runs.is_own & results.runs.gap.notna()]
     table, ranked, missing = values(columns, list(rows.run_id)), [], []
     for column in columns:
         names, measure = {"measure": column.title, "name": column.name}, table[column.name]
         if (some := rows[measure.notna().to_numpy()]).cell.nunique() > 1:
-            found = _agreement(outcome, some, measure.dropna().to_numpy())
+            found = _agreement(results, some, measure.dropna().to_numpy())
             ranked.append(names | found | {"runs": len(some), "of": len(rows)})
         lacking: dict[str, list[str]] = {}
         for run_id, reading in column.readings.items():
@@ -48,12 +48,12 @@ def judged(outcome: Outcome, columns: list[MeasureColumn]) -> dict[str, Rows]:
     return {"complexity": sorted(ranked, key=_place), "missing_measures": missing}
 
 
-def _agreement(outcome: Outcome, rows: pd.DataFrame, measure: np.ndarray) -> dict[str, Any]:
-    factors, gap = outcome.design.factors, rows.gap.to_numpy()
+def _agreement(results: Results, rows: pd.DataFrame, measure: np.ndarray) -> dict[str, Any]:
+    factors, gap = results.design.factors, rows.gap.to_numpy()
     settings = [[by_cell[cell] for by_cell in factors.values()] for cell in rows.cell]
     found = granulated_kendall(settings, measure, gap, list(zip(rows.seed, rows.fold, strict=True)))
     tested = [
-        outcome.records[row.run_id].validation_size if row.test_key is None else row.tested.size
+        results.records[row.run_id].validation_size if row.test_key is None else row.tested.size
         for row in rows.itertuples()
     ]
     error, environments = robust_sign_error(settings, measure, gap, np.array(tested))

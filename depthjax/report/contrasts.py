@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from depthjax.analysis.intervals import DIFFERENCE, Estimate, combine
 from depthjax.errors import InputError, suggest
 from depthjax.report.design import WEIGHT, Design, short
-from depthjax.report.outcome import Outcome
-from depthjax.report.statistics import DIFFERENCE, Estimate, combine
+from depthjax.report.results import Results
 
 Levels = dict[str, Hashable]  # a value for each of some factors
 TOO_SMALL = "the test set is too small"
@@ -34,11 +34,11 @@ class Paired(NamedTuple):
 class Contrasts:
     """Each method gives a table's rows."""
 
-    def __init__(self, outcome: Outcome, baseline: str | None = None) -> None:
-        self.outcome, self.design = outcome, outcome.design
+    def __init__(self, results: Results, baseline: str | None = None) -> None:
+        self.results, self.design = results, results.design
         self.chosen = {} if baseline is None else _named_levels(self.design, baseline)
         self.scored: dict[int, dict[str, pd.DataFrame]] = {c: {} for c in self.design.labels}
-        for (cell, test_set), rows in outcome.groups.items():
+        for (cell, test_set), rows in results.groups.items():
             self.scored[cell][test_set] = rows[rows.error.notna()]
         first = {
             factor: next((v for v in values.values() if v is not None or factor != WEIGHT), None)
@@ -102,7 +102,7 @@ class Contrasts:
     def _row(self, pool: list[Paired], count: int) -> dict[str, Any]:
         """The mean of the differences, with one of `count` intervals that hold together."""
         terms = [
-            (sign / len(pool), self.outcome.observed(part))
+            (sign / len(pool), self.results.observed(part))
             for pair in pool
             for sign, part in zip((1, -1), pair, strict=True)
         ]

@@ -7,8 +7,8 @@ from depthjax.config.cells import Label, as_label
 from depthjax.errors import InputError
 from depthjax.report.design import CASE, WEIGHT
 from depthjax.store.files import DamagedError
+from depthjax.store.reader import RunReader
 from depthjax.store.records import Listing, Manifest, Record
-from depthjax.store.shelf import Shelf
 
 Labels = dict[str, Label]
 
@@ -16,10 +16,10 @@ _UNUSED = ("data.test_on", "train.eval_every")  # they change no result
 _VERSIONS = ("data.version", "code.version")
 
 
-def manifest_of(shelf: Shelf, *, everything: bool) -> tuple[Manifest, list[str]]:
+def manifest_of(reader: RunReader, *, everything: bool) -> tuple[Manifest, list[str]]:
     """The latest config's or that of all runs, and warnings. Runs that were copied in need none."""
     warnings = []
-    for folder in shelf.folders:
+    for folder in reader.folders:
         try:
             latest = folder.latest()
         except InputError as error:
@@ -30,10 +30,10 @@ def manifest_of(shelf: Shelf, *, everything: bool) -> tuple[Manifest, list[str]]
                 raise
             warnings += [f"{error} So all of the folder's runs are shown."] * is_damaged
             everything = True
-    return gather(shelf) if everything else latest, warnings
+    return gather(reader) if everything else latest, warnings
 
 
-def finished(shelf: Shelf, manifests: list[Manifest], ids: Iterable[str]) -> list[Record]:
+def finished(reader: RunReader, manifests: list[Manifest], ids: Iterable[str]) -> list[Record]:
     """The records of those of `ids` that are runs, and no tuning trials or priors."""
     runs = {listing.run_id for manifest in manifests for listing in manifest.runs}
     trials = {listing.run_id for manifest in manifests for listing in manifest.trials}
@@ -41,18 +41,18 @@ def finished(shelf: Shelf, manifests: list[Manifest], ids: Iterable[str]) -> lis
     def is_run(record: Record) -> bool:
         if record.run_id in runs or record.run_id in trials:
             return record.run_id in runs
-        return record.role == "run" if record.role else bool(shelf.tests(record.run_id))
+        return record.role == "run" if record.role else bool(reader.tests(record.run_id))
 
-    return [record for record in map(shelf.record, ids) if record and is_run(record)]
+    return [record for record in map(reader.record, ids) if record and is_run(record)]
 
 
-def gather(shelf: Shelf) -> Manifest:
+def gather(reader: RunReader) -> Manifest:
     """Runs with the same settings, data and code form a cell. Each key that differs is varied."""
-    manifests = [manifest for folder in shelf.folders for manifest in folder.manifests()]
+    manifests = [manifest for folder in reader.folders for manifest in folder.manifests()]
     listed: dict[str, list[Listing]] = {}
     for listing in (listing for manifest in manifests for listing in manifest.runs):
         listed.setdefault(listing.run_id, []).append(listing)
-    records = finished(shelf, manifests, dict.fromkeys([*listed, *shelf.ids()]))
+    records = finished(reader, manifests, dict.fromkeys([*listed, *reader.ids()]))
     labels = _labels(records)
     tuned = _still_tuned(manifests, records, labels)
     varied = [key for key in _differing(list(labels.values())) if key not in tuned]
@@ -78,7 +78,7 @@ def gather(shelf: Shelf) -> Manifest:
                     fold=record.fold,
                     train_size=record.train_size,
                     pool=known[0].pool if known else record.pool or "",
-                    tests=_tests(shelf, record, known, names),
+                    tests=_tests(reader, record, known, names),
                     cell=cell,
                     choices=max((listing.choices for listing in known), default=1),
                 )
@@ -86,7 +86,7 @@ def gather(shelf: Shelf) -> Manifest:
     first, hidden = next(iter(labels.values()), {}), {*varied, *tuned, *_VERSIONS}
     shared = {key: value for key, value in first.items() if key not in hidden and value is not None}
     return Manifest(
-        name=", ".join(dict.fromkeys(folder.path.name for folder in shelf.folders)),
+        name=", ".join(dict.fromkeys(folder.path.name for folder in reader.folders)),
         config=shared | _swept(varied, cases),
         code_folder=None,
         varied=[CASE] * any(cases.values()) + varied,
@@ -181,13 +181,13 @@ def _swept(varied: list[str], cases: dict[tuple[Label, ...], Label]) -> dict[str
 
 
 def _tests(
-    shelf: Shelf, record: Record, known: list[Listing], names: dict[str, str]
+    reader: RunReader, record: Record, known: list[Listing], names: dict[str, str]
 ) -> dict[str, str]:
     """The sets that the run was tested on, its own first. Format 1 stored no name with a test."""
     planned = [
         key for tests in [x.tests for x in known] or [record.tests] for key in tests.values()
     ]
-    stored, source = shelf.tests(record.run_id), str(record.settings.data.source)
+    stored, source = reader.tests(record.run_id), str(record.settings.data.source)
     found: dict[str, str] = {}
     for key in dict.fromkeys([*planned, *sorted(stored, key=lambda k: names.get(k) != source)]):
         if key in stored or not found:

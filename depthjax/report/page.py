@@ -6,10 +6,10 @@ from typing import Any
 
 import jinja2
 
-from depthjax.report import style
-from depthjax.report.outcome import Outcome
+from depthjax.report.figures import style
+from depthjax.report.figures.views import View
+from depthjax.report.results import Results
 from depthjax.report.tabular import Tabular
-from depthjax.report.views import View
 from depthjax.store import files
 
 _PAGES = jinja2.Environment(
@@ -18,7 +18,7 @@ _PAGES = jinja2.Environment(
 
 
 def render(
-    outcome: Outcome,
+    results: Results,
     notices: list[str],
     tables: list[Tabular],
     views: Iterable[View],
@@ -39,14 +39,14 @@ def render(
             shown.append((view, base64.b64encode(png).decode()))
     machines = {
         ", ".join([record.device, *(f"{name} {v}" for name, v in record.versions.items())])
-        for record in outcome.records.values()
+        for record in results.records.values()
     }
     page = _PAGES.get_template("page.html").render(
-        name=outcome.manifest.name,
+        name=results.manifest.name,
         notices=notices,
         tables=tables,
         views=shown,
-        config={key: files.to_json(value, None) for key, value in outcome.manifest.config.items()},
+        config={key: files.to_json(value, None) for key, value in results.manifest.config.items()},
         machines=sorted(machines),
     )
     return made | {"report.html": page}

@@ -6,7 +6,7 @@ from typing import Any
 
 from depthjax.report.contrasts import TOO_SMALL
 from depthjax.report.design import CASE, WEIGHT, short
-from depthjax.report.outcome import Outcome
+from depthjax.report.results import Results
 from depthjax.report.tabular import Tabular
 
 Rows = list[dict[str, Any]]
@@ -62,11 +62,14 @@ def number(value: float, digits: int) -> str:
 
 def of_answer(answer: dict[str, Any]) -> list[Tabular]:
     """The tables that the terminal shows too."""
-    every = [results(answer["cells"]), *(_differences(name, answer[name]) for name in _DIFFERENCES)]
+    every = [
+        cell_errors(answer["cells"]),
+        *(_differences(name, answer[name]) for name in _DIFFERENCES),
+    ]
     return [table for table in every if table.rows]
 
 
-def results(cells: Rows) -> Tabular:
+def cell_errors(cells: Rows) -> Tabular:
     """From `Outcome.summary`."""
     percent, rows = Percent(cell["mean"] for cell in cells), []
     any_caution = any(cell["caution"] for cell in cells)
@@ -128,12 +131,12 @@ def _differences(name: str, found: Rows) -> Tabular:
     return Tabular(name, title, caption, header, rows)
 
 
-def grid(outcome: Outcome) -> Tabular | None:
+def grid(results: Results) -> Tabular | None:
     """One factor across, and the others down, with each row's lowest error in bold."""
-    design = outcome.design
+    design = results.design
     counts = {factor: len(set(values.values())) for factor, values in design.factors.items()}
     fitting = [factor for factor, count in counts.items() if 1 < count <= _MOST_COLUMNS]
-    scored = {place: rows for place, rows in outcome.groups.items() if rows.error.count()}
+    scored = {place: rows for place, rows in results.groups.items() if rows.error.count()}
     if not fitting or not scored:
         return None
     across = min(
@@ -143,7 +146,7 @@ def grid(outcome: Outcome) -> Tabular | None:
     is_number = any(type(value) in (int, float) for value in design.factors[across].values())
     heading = design.level if is_number else design.bare_level
     columns = list(dict.fromkeys(heading(across, cell) for cell in design.labels))
-    has_sets = not down or not outcome.runs.is_own.all()
+    has_sets = not down or not results.runs.is_own.all()
     lines: dict[tuple[str, ...], dict[str, tuple[float, float]]] = {}
     for (cell, test_set), rows in scored.items():
         lead = [design.bare_level(factor, cell) for factor in down]
@@ -167,7 +170,7 @@ def grid(outcome: Outcome) -> Tabular | None:
         [*key, *(percent.spread(*line[name]) if name in line else "–" for name in columns)]
         for key, line in lines.items()
     ]
-    title = f"{outcome.error_name.capitalize()} by {design.key_name(across)}"
+    title = f"{results.error_name.capitalize()} by {design.key_name(across)}"
     runs = " to ".join(
         map(str, dict.fromkeys(f(r.error.count() for r in scored.values()) for f in (min, max)))
     )

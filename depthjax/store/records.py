@@ -88,7 +88,7 @@ class Record(Stored):
     tests: dict[str, str] = {}  # the test sets that it was planned with; its own is first
 
 
-class Tested(Stored):
+class TestMetrics(Stored):
     """A run's errors on every example of one test set. A tie is an error, and so is a NaN."""
 
     size: int

@@ -20,7 +20,7 @@ from filelock import BaseFileLock, FileLock
 
 from depthjax.errors import InputError, suggest
 from depthjax.store import files
-from depthjax.store.records import Audit, Curves, Failure, Record, Stored, Tested
+from depthjax.store.records import Audit, Curves, Failure, Record, Stored, TestMetrics
 
 T = TypeVar("T", bound=Stored)
 _REPAIR = "Run its config again to repair that."
@@ -72,10 +72,10 @@ class RunStore:
     def record(self, run_id: str) -> Record | None:
         return self._read(run_id, "record", Record)
 
-    def test(self, run_id: str, key: str) -> Tested | None:
-        return self._read(run_id, f"test-{key}", Tested)
+    def test(self, run_id: str, key: str) -> TestMetrics | None:
+        return self._read(run_id, f"test-{key}", TestMetrics)
 
-    def tests(self, run_id: str) -> dict[str, Tested]:
+    def tests(self, run_id: str) -> dict[str, TestMetrics]:
         keys = (path.stem[len("test-") :] for path in sorted(self.home(run_id).glob("test-*.json")))
         return {key: tested for key in keys if (tested := self.test(run_id, key))}
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from depthjax.training import mapping
+from depthjax.training import sharding
 from depthjax.training.layout import Layout
 from depthjax.training.model import Classifier, Variables
 
@@ -87,7 +87,7 @@ class Networks:
 
     @staticmethod
     def one(model: Classifier, variables: Variables, fitted: Any) -> "Networks":
-        return Networks(model, Layout(), *mapping.stack([(variables, fitted)], Layout()))
+        return Networks(model, Layout(), *sharding.stack([(variables, fitted)], Layout()))
 
     @property
     def batch_size(self) -> int:
@@ -139,8 +139,8 @@ class Networks:
             rows[slot].ravel()[: len(examples.rows)] = examples.rows
             labels[slot].ravel()[: len(examples.rows)] = examples.labels
         empty = np.zeros((*front, *shape), np.float32), np.zeros(layout.width, np.int32)
-        rows, labels, kept, at = mapping.send((rows, labels, *empty), layout)
-        stored = mapping.share(next(iter(wanted.values())).stored, layout)
+        rows, labels, kept, at = sharding.send((rows, labels, *empty), layout)
+        stored = sharding.share(next(iter(wanted.values())).stored, layout)
         gather, evaluate, keep = _gatherer(layout), _evaluator(self.model, layout), _keeper(layout)
         look = 1
         for done in range(1, count + 1):
@@ -163,7 +163,7 @@ def logits(model: Classifier, variables: Variables, fitted: Any, stored: np.ndar
     evaluate, size = _evaluator(model, network.layout), network.batch_size
     for start in range(0, len(stored), size):
         batch = stored[np.minimum(np.arange(start, start + size), len(stored) - 1)]
-        sent = mapping.send((batch[None], np.zeros((1, size), np.int32)), network.layout)
+        sent = sharding.send((batch[None], np.zeros((1, size), np.int32)), network.layout)
         found.append(evaluate(network.variables, network.fitted, *sent)["logits"])
         jax.block_until_ready(found[-2:-1])  # a batch ahead, and no more
     return np.concatenate(jax.device_get(found), axis=1)[0, : len(stored)]
@@ -172,28 +172,28 @@ def logits(model: Classifier, variables: Variables, fitted: Any, stored: np.ndar
 # Three programs, so that the network is compiled once for sets of every size.
 
 
-@mapping.once
-def _gatherer(layout: Layout) -> mapping.Compiled:
+@sharding.once
+def _gatherer(layout: Layout) -> sharding.Compiled:
     def gather(stored: Array, rows: Array, labels: Array, at: Array) -> tuple[Array, Array]:
         return stored[rows[at]], labels[at]
 
-    return mapping.Compiled(gather, (None, 0, 0, 0), layout)
+    return sharding.Compiled(gather, (None, 0, 0, 0), layout)
 
 
-@mapping.once
-def _evaluator(model: Classifier, layout: Layout) -> mapping.Compiled:
+@sharding.once
+def _evaluator(model: Classifier, layout: Layout) -> sharding.Compiled:
     def evaluate(variables: Any, fitted: Any, stored: Array, labels: Array) -> dict[str, Array]:
         found = score(logits := model.logits(variables, fitted, stored), labels)
         summed = jnp.stack([found.wrong, found.losses], dtype=jnp.float32)
         sums = summed.sum(1, where=labels[None] != _PADDING)
         return {"logits": logits, "scores": jnp.stack(found, dtype=jnp.float32), "sums": sums}
 
-    return mapping.Compiled(evaluate, (0, 0, 0, 0), layout)
+    return sharding.Compiled(evaluate, (0, 0, 0, 0), layout)
 
 
-@mapping.once
-def _keeper(layout: Layout) -> mapping.Compiled:
+@sharding.once
+def _keeper(layout: Layout) -> sharding.Compiled:
     def keep(kept: Array, at: Array, found: Array) -> tuple[Array, Array]:
         return kept.at[at].set(found), at + 1
 
-    return mapping.Compiled(keep, (0, 0, 0), layout, donate=(0,))
+    return sharding.Compiled(keep, (0, 0, 0), layout, donate=(0,))

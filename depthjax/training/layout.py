@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from depthjax import host
-from depthjax.training.program import Hyper, Program
+from depthjax.training.step import SeedArgs, TrainStep
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Layout:
         return index % self.devices * self.per_device + index // self.devices
 
 
-def lay_out(program: Program, seeds: int, fit: int, per_device: int | None = None) -> Layout:
+def lay_out(program: TrainStep, seeds: int, fit: int, per_device: int | None = None) -> Layout:
     """For so many seeds, of which `fit` fit on one device."""
     wide = for_accelerators(program, seeds, fit, per_device)
     if jax.default_backend() != "cpu":
@@ -60,7 +60,7 @@ def lay_out(program: Program, seeds: int, fit: int, per_device: int | None = Non
 
 
 def for_accelerators(
-    program: Program, seeds: int, fit: int, per_device: int | None = None
+    program: TrainStep, seeds: int, fit: int, per_device: int | None = None
 ) -> Layout:
     """As few groups as fit, of equal widths."""
     devices = min(jax.local_device_count(), seeds)
@@ -70,15 +70,15 @@ def for_accelerators(
     return Layout(width, devices, chunk, accelerated=True)
 
 
-class Room:
+class WidthLimits:
     """Remembers how wide each program's groups may be, once memory has run out."""
 
     def __init__(self) -> None:
-        self._widest: dict[Program, int] = {}
+        self._widest: dict[TrainStep, int] = {}
 
     def work_off(
         self,
-        program: Program,
+        program: TrainStep,
         layout: Layout,
         waiting: Callable[[], list[T]],
         train: Callable[[Layout, list[T]], None],
@@ -112,7 +112,7 @@ def device_bytes() -> float:
     return 0.7 * ((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host.memory())
 
 
-def bytes_per_seed(program: Program, hyper: Hyper) -> int:
+def bytes_per_seed(program: TrainStep, hyper: SeedArgs) -> int:
     """From tracing a step, which also finds whatever keeps it from running."""
     example = program.model.batch
     stored = jax.ShapeDtypeStruct((program.batch_size, *example.shape[1:]), example.dtype)

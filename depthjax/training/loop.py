@@ -11,18 +11,18 @@ import jax
 import numpy as np
 
 from depthjax.data.splits import batch_indices
-from depthjax.training import mapping
+from depthjax.training import sharding
 from depthjax.training.evaluation import Examples, Networks, Scores, Tally
 from depthjax.training.layout import Layout
 from depthjax.training.model import Variables
-from depthjax.training.program import Hyper, Program, State
+from depthjax.training.step import SeedArgs, State, TrainStep
 
 # Short enough for a progress bar and for Ctrl-C. On a CPU each call also maps fresh scratch memory.
 _STRETCH_SECONDS = 2.0
 
 
 @dataclass(eq=False)
-class Member:
+class SeedState:
     """One seed in a group. `state`, `history` and `notes` are all that a checkpoint needs.
 
     Attributes:
@@ -32,10 +32,10 @@ class Member:
         notes: What its checks remember.
     """
 
-    hyper: Hyper
+    hyper: SeedArgs
     examples: Examples
     steps: int
-    checks: Sequence["Check"] = ()
+    checks: Sequence["Callback"] = ()
     state: State | None = None
     history: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.float32))
     notes: dict[str, np.ndarray] = field(default_factory=dict)
@@ -53,13 +53,13 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class Callback:
     """Something done to a member every so many steps, and when it ends. It may end the member."""
 
     every: int
 
     @classmethod
-    def make(cls, group: "Group", due: Mapping[Member, "Check"]) -> None:
+    def make(cls, group: "SeedBatch", due: Mapping[SeedState, "Callback"]) -> None:
         """Called once for all the members whose check of this kind is due."""
         raise NotImplementedError
 
@@ -68,31 +68,31 @@ class _Stretch(NamedTuple):
     """Steps that the devices have been given."""
 
     steps: int
-    slots: dict[Member, int]
+    slots: dict[SeedState, int]
     metrics: list[jax.Array]
 
 
-class Group:
+class SeedBatch:
     """Members that share a program, and whose examples are rows of one array.
 
     Their states stay on the devices. The host sends the rows of the batches, and gets back losses,
     counts of errors, and the state of a seed that finishes or is saved.
     """
 
-    def __init__(self, program: Program, layout: Layout, members: Sequence[Member]) -> None:
+    def __init__(self, program: TrainStep, layout: Layout, members: Sequence[SeedState]) -> None:
         self.program, self.layout = program, layout
         self._slots = {member: layout.slot(index) for index, member in enumerate(members)}
         self._shared: dict[int, tuple[Any, jax.Array]] = {}
         self._sent: deque[_Stretch] = deque()
-        self._batches, self._batches_left = mapping.Batches(None, None, None), 0
-        self.hyper = mapping.stack([member.hyper for member in members], layout)
+        self._batches, self._batches_left = sharding.Batches(None, None, None), 0
+        self.hyper = sharding.stack([member.hyper for member in members], layout)
         states = [member.state for member in members]
         if any(states) and not all(states):
             states = [own or new for own, new in zip(states, self.initial_states(), strict=True)]
-        self.state = mapping.stack(states, layout) if all(states) else self._initial_state()
+        self.state = sharding.stack(states, layout) if all(states) else self._initial_state()
 
     @property
-    def active(self) -> list[Member]:
+    def active(self) -> list[SeedState]:
         return [member for member in self._slots if member.status is None]
 
     @property
@@ -102,7 +102,7 @@ class Group:
 
     def train(
         self, until: float = math.inf, wants_rest: Callable[[], bool] = lambda: False
-    ) -> Iterator[list[Member]]:
+    ) -> Iterator[list[SeedState]]:
         """Yields often, each time with the members that have just finished.
 
         It returns when each has finished, or has taken `until` steps. After `wants_rest()` gives
@@ -127,29 +127,29 @@ class Group:
             if finished and self.layout.accelerated:
                 self._narrow()
 
-    def snapshot(self, members: Sequence[Member]) -> None:
+    def snapshot(self, members: Sequence[SeedState]) -> None:
         """Copy these members' states to the host. For one that goes on, do so only at rest."""
         for member in members:
-            member.state = mapping.fetch(self.state, self._slots[member], self.layout)
+            member.state = sharding.fetch(self.state, self._slots[member], self.layout)
 
     def initial_states(self) -> Iterator[State]:
         state = self._initial_state()
-        return (mapping.fetch(state, slot, self.layout) for slot in self._slots.values())
+        return (sharding.fetch(state, slot, self.layout) for slot in self._slots.values())
 
-    def restart(self, members: Sequence[Member]) -> None:
+    def restart(self, members: Sequence[SeedState]) -> None:
         """Give these members a new optimiser, and draw batches from their examples as they are."""
         chosen = np.isin(np.arange(self.layout.width), [self._slots[member] for member in members])
-        restart = mapping.restarter(self.program, self.layout)
-        self.state = restart(self.state, self.hyper, mapping.send(chosen, self.layout))
+        restart = sharding.restarter(self.program, self.layout)
+        self.state = restart(self.state, self.hyper, sharding.send(chosen, self.layout))
         self._batches_left = 0
 
-    def scores(self, wanted: Mapping[Member, Examples]) -> dict[Member, Scores]:
+    def scores(self, wanted: Mapping[SeedState, Examples]) -> dict[SeedState, Scores]:
         found = self._networks.scores(self._by_slot(wanted))
         return {member: found[self._slots[member]] for member in wanted}
 
     def tallies(
-        self, wanted: Mapping[Member, Examples], enough: Mapping[Member, float] | None = None
-    ) -> dict[Member, Tally]:
+        self, wanted: Mapping[SeedState, Examples], enough: Mapping[SeedState, float] | None = None
+    ) -> dict[SeedState, Tally]:
         limits = {self._slots[member]: error for member, error in (enough or {}).items()}
         found = self._networks.tallies(self._by_slot(wanted), limits)
         return {member: found[self._slots[member]] for member in wanted}
@@ -163,9 +163,9 @@ class Group:
         return sum(stretch.steps for stretch in self._sent)
 
     def _initial_state(self) -> State:
-        return mapping.initial_state(self.program, self.hyper, self.layout)
+        return sharding.initial_state(self.program, self.hyper, self.layout)
 
-    def _by_slot(self, wanted: Mapping[Member, Examples]) -> dict[int, Examples]:
+    def _by_slot(self, wanted: Mapping[SeedState, Examples]) -> dict[int, Examples]:
         return {
             self._slots[member]: examples._replace(stored=self._everywhere(examples.stored))
             for member, examples in wanted.items()
@@ -173,7 +173,7 @@ class Group:
 
     def _everywhere(self, stored: Any) -> jax.Array:
         if id(stored) not in self._shared:
-            self._shared[id(stored)] = stored, mapping.share(stored, self.layout)
+            self._shared[id(stored)] = stored, sharding.share(stored, self.layout)
         return self._shared[id(stored)][1]
 
     def _send(self, most: int) -> None:
@@ -182,17 +182,17 @@ class Group:
             self._batches, self._batches_left = self._drawn(slots), self.layout.chunk
         count, stored = min(most, self._batches_left), next(iter(slots)).examples.stored
         given = self.hyper, self._everywhere(stored), self._batches
-        steps, calls = mapping.share(np.int32(count), self.layout), []
-        advance = mapping.stepper(self.program, self.layout)
+        steps, calls = sharding.share(np.int32(count), self.layout), []
+        advance = sharding.stepper(self.program, self.layout)
         for _ in range(1 if self.layout.loops else count):
             self.state, metrics = advance(self.state, *given, steps)
             calls.append(metrics)
         self._batches_left -= count
         self._sent.append(_Stretch(count, slots, calls))
 
-    def _drawn(self, slots: Mapping[Member, int]) -> mapping.Batches:
+    def _drawn(self, slots: Mapping[SeedState, int]) -> sharding.Batches:
         size, width, chunk = self.program.batch_size, self.layout.width, self.layout.chunk
-        batches = mapping.Batches(
+        batches = sharding.Batches(
             np.zeros(width, np.int32), *np.zeros((2, width, chunk, size), np.int32)
         )
         for member, slot in slots.items():
@@ -201,7 +201,7 @@ class Group:
             drawn = batch_indices(np.arange(len(rows)), seed, size, first, first + count)
             batches.first[slot] = first
             batches.rows[slot, :count], batches.labels[slot, :count] = rows[drawn], labels[drawn]
-        return mapping.send(batches, self.layout)
+        return sharding.send(batches, self.layout)
 
     def _receive(self) -> int:
         count, slots, calls = self._sent.popleft()
@@ -224,16 +224,16 @@ class Group:
             place = homes[:index].count(home)
             places[home, place] = self._slots[member] % old.per_device
             slots[member] = home * needed + place
-        self.state, self.hyper = mapping.narrowed((self.state, self.hyper), places, old)
+        self.state, self.hyper = sharding.narrowed((self.state, self.hyper), places, old)
         self.layout, self._slots = replace(old, per_device=needed), slots
         self._batches_left = 0
 
-    def _check(self, members: list[Member]) -> None:
+    def _check(self, members: list[SeedState]) -> None:
         for member in members:
             if member.taken == member.steps:
                 member.status = "ok"
         for place in range(max((len(member.checks) for member in members), default=0)):
-            due: dict[type[Check], dict[Member, Check]] = {}
+            due: dict[type[Callback], dict[SeedState, Callback]] = {}
             for member in members:
                 for check in member.checks[place : place + 1]:
                     if member.status or member.taken % check.every == 0:
@@ -242,6 +242,6 @@ class Group:
                 kind.make(self, checks)
 
 
-def _steps_to_pause(member: Member, until: float) -> float:
+def _steps_to_pause(member: SeedState, until: float) -> float:
     to_checks = (check.every - member.taken % check.every for check in member.checks)
     return min([member.steps - member.taken, until - member.taken, *to_checks])

@@ -16,10 +16,10 @@ from depthjax import limits, losses
 from depthjax.data.splits import shuffled
 from depthjax.errors import InputError, require
 from depthjax.training import evaluation
-from depthjax.training.loop import Member
+from depthjax.training.loop import SeedState
 from depthjax.training.model import Classifier, FromNNX, Variables, seed_of, spoilt, takes_rngs
-from depthjax.training.program import Hyper, PerExampleLoss, Program
-from depthjax.training.team import Team
+from depthjax.training.step import PerExampleLoss, SeedArgs, TrainStep
+from depthjax.training.trainer import Trainer
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +117,8 @@ def train_seeds(
     for seed in numbers:
         rows = shuffled(labels, np.arange(len(labels)), seed, balance=False)
         examples = evaluation.Examples(stored, rows, labels[rows])
-        members.append(Member(Hyper(seed_of(seed)), examples, steps))
-    team = Team(Program.plain(model, loss, optimizer), members)
+        members.append(SeedState(SeedArgs(seed_of(seed)), examples, steps))
+    team = Trainer(TrainStep.plain(model, loss, optimizer), members)
     for until in range(every, steps + 1, every) if callback else ():
         team.train(until)
         if callback and callback(result := _result(model, numbers, members, until)):
@@ -128,7 +128,7 @@ def train_seeds(
 
 
 def _result(
-    model: Classifier, seeds: tuple[int, ...], members: list[Member], steps: int
+    model: Classifier, seeds: tuple[int, ...], members: list[SeedState], steps: int
 ) -> TrainedSeeds:
     history = np.full((len(members), steps), np.nan, np.float32)
     for row, member in zip(history, members, strict=True):

@@ -17,7 +17,7 @@ import torch_nets
 from machine import timed
 
 from depthjax import host
-from depthjax.workflows import check
+from depthjax.commands import check
 
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 SECONDS = 2

@@ -13,9 +13,9 @@ import machine
 import numpy as np
 
 import depthjax
-from depthjax.report.advice import Measured, interval
+from depthjax.commands.advise.answer import Measured, interval
+from depthjax.commands.advise.plan import steps_for
 from depthjax.store.folder import RunFolder
-from depthjax.workflows.ladder import steps_for
 
 SMALL, LARGE = 5000, 20_000
 SETS: dict[str, dict[str, Any]] = {

@@ -20,9 +20,10 @@ import torch
 from torch.nn import functional
 
 import depthjax
-from depthjax import host, pretrained
+from depthjax import host
 from depthjax.architecture.layers import Activation, Conv, GlobalPool, Pool
 from depthjax.architecture.shapes import Placed
+from depthjax.nn import pretrained
 
 SIDE, BATCH, IMAGES, ROUNDS = 128, 16, 64, 5
 TRAINED, TESTED = 2000, 1000

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from depthjax import host
-from depthjax.workflows.divergence import estimates
+from depthjax.commands.divergence import estimates
 
 
 def with_scikit_learn(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -23,10 +23,10 @@ from machine import timed
 
 from depthjax import host
 from depthjax.architecture import Architecture
-from depthjax.config.reading import read_config
-from depthjax.jobs.plan import resolve
+from depthjax.config.loading import read_config
+from depthjax.experiment.plan import resolve
+from depthjax.experiment.runner import Executor
 from depthjax.store.folder import RunFolder
-from depthjax.sweep.execution import Executor
 
 # The model, its input, classes, batch size, seeds, and steps in one timing.
 NETWORKS: dict[str, tuple[dict[str, Any], tuple[int, ...], int, int, int, int]] = {
@@ -70,7 +70,7 @@ def compare(name: str, seeds: int | None, peak: float) -> dict[str, Any]:
         "train": rule | {"steps": steps, "batch_size": batch},
     }
     plan = resolve(read_config(config))
-    architecture = plan.jobs[0].built.architecture
+    architecture = plan.jobs[0].bundle.architecture
 
     def ours() -> None:
         with tempfile.TemporaryDirectory() as scratch:

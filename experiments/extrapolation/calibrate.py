@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize, nnls
 
-from depthjax import extrapolation as method
-from depthjax.extrapolation import LEVELS, OFFSET, Calibration, Trend
+from depthjax.analysis import extrapolation as method
+from depthjax.analysis.extrapolation import LEVELS, OFFSET, Calibration, Trend
 
 FOLDS, DRAWS = 10, 12
 LEAST_ERROR = 0.01  # below it a relative miss means little, so such cases are fitted, not judged

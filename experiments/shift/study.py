@@ -17,12 +17,12 @@ import shifts
 
 import depthjax
 from depthjax import host
+from depthjax.commands.divergence import KS, distinct
+from depthjax.commands.predict import predict
 from depthjax.config.schema import Data
 from depthjax.data.dataset import as_floats
 from depthjax.divergence import knn_kl
-from depthjax.jobs.features import feature_options
-from depthjax.workflows.divergence import KS, distinct
-from depthjax.workflows.predict import predict
+from depthjax.experiment.features import feature_options
 
 FEATURES: dict[str, Any] = {"features": "resnet18", "image_size": 64}
 RELU, POOL = {"type": "relu"}, {"type": "max_pool", "size": 2}

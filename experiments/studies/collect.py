@@ -16,11 +16,11 @@ import predictors
 
 import depthjax
 from depthjax import host
-from depthjax.report.outcome import Outcome
+from depthjax.commands.measure.builtin import CHEAP
+from depthjax.commands.report import report as write_report
+from depthjax.report.results import Results
 from depthjax.store import files
 from depthjax.store.folder import RunFolder
-from depthjax.workflows.measure.table import CHEAP
-from depthjax.workflows.report import report as write_report
 
 GAMMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
 FIGURES = {  # how the names of each kind of study's main figures begin
@@ -32,19 +32,19 @@ FIGURES = {  # how the names of each kind of study's main figures begin
 }
 
 
-def each_run(folder: RunFolder, outcome: Outcome) -> pd.DataFrame:
+def each_run(folder: RunFolder, results: Results) -> pd.DataFrame:
     titles = {name: f"log10 {m.title}" for name, m in CHEAP.items() if name.startswith("log10_")}
     terms = depthjax.measure(folder.path, list(titles)).rename(columns=titles)
     terms, rows = terms.dropna(axis=1, how="all"), []
     for run_id in terms.run_id:
-        margins = folder.runs.arrays(outcome.records[run_id])["softmax_margins"]
+        margins = folder.runs.arrays(results.records[run_id])["softmax_margins"]
         rows.append({f"margin_error {gamma}": np.mean(margins <= gamma) for gamma in GAMMAS})
     return pd.concat([terms.pop("run_id"), pd.DataFrame(rows), terms], axis=1)
 
 
-def divergences(folder: RunFolder, outcome: Outcome) -> list[dict]:
+def divergences(folder: RunFolder, results: Results) -> list[dict]:
     stored = folder.divergences().get("pairs", {})
-    rows = outcome.runs.drop_duplicates(["source", "test_set"]).itertuples()
+    rows = results.runs.drop_duplicates(["source", "test_set"]).itertuples()
     keyed = {f"{row.pool}-{row.test_key}": row for row in rows}
     return [
         {"source": r.source, "test_set": r.test_set} | stored[k]
@@ -57,18 +57,18 @@ if __name__ == "__main__":
     folder = RunFolder(sys.argv[1])
     if folder.latest().name == "measures_cifar":
         depthjax.measure(folder.path, predictors.FORMULAS)
-    report, outcome = write_report([folder.path]), Outcome(folder, folder.latest())
-    home = Path(__file__).parent / outcome.manifest.name
+    report, results = write_report([folder.path]), Results(folder, folder.latest())
+    home = Path(__file__).parent / results.manifest.name
     shutil.rmtree(home, ignore_errors=True)
     home.mkdir()
     wanted = () if home.name.endswith("_weights") else FIGURES[home.name.partition("_")[0]]
     figures = [path for path in folder.path.glob("figures/*.png") if path.name.startswith(wanted)]
     for path in [*folder.path.glob("*.csv"), *figures]:
         shutil.copy(path, home)
-    each_run(folder, outcome).to_csv(home / "runs.csv", index=False, float_format="%.9g")
-    records = outcome.records.values()
+    each_run(folder, results).to_csv(home / "runs.csv", index=False, float_format="%.9g")
+    records = results.records.values()
     kept = {key: report[key] for key in ("unfinished", "cells", "comparisons", "complexity")}
     at_once = min(host.cores(), len(records))
     minutes = sum(record.seconds for record in records) / 60 / at_once
-    about = {"minutes": round(minutes), "divergences": divergences(folder, outcome)}
+    about = {"minutes": round(minutes), "divergences": divergences(folder, results)}
     (home / "report.json").write_text(files.to_json(about | kept, None) + "\n", encoding="utf-8")

@@ -14,8 +14,8 @@ from evidence import (
     spanned,
 )
 
-from depthjax.config.reading import read_config
-from depthjax.report.statistics import Estimate
+from depthjax.analysis.intervals import Estimate
+from depthjax.config.loading import read_config
 
 CONFIG = HOME.parents[1] / "configs" / "two_cores" / "resnet_cifar.toml"
 NOISE = 0.2  # the share of wrong labels in the study of width

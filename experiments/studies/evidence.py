@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from depthjax.report.statistics import DIFFERENCE, ERROR, Estimate, Limits, Observed, estimate
+from depthjax.analysis.intervals import DIFFERENCE, ERROR, Estimate, Limits, Observed, estimate
 
 HOME = Path(__file__).parent
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided at this sample"

@@ -23,7 +23,7 @@ from evidence import (
 )
 from scipy import optimize
 
-from depthjax.report.statistics import ANY, DIFFERENCE, ERROR, Estimate
+from depthjax.analysis.intervals import ANY, DIFFERENCE, ERROR, Estimate
 
 GAP = "balanced_gap"
 SETS = {"lfw": "LFW", "utkface": "UTKFace", "fairface": "FairFace"}

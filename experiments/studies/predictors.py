@@ -9,9 +9,9 @@ import math
 from evidence import Study
 
 from depthjax import bounds
+from depthjax.experiment.trained import Trained
 from depthjax.report import complexity
 from depthjax.report.tables import number
-from depthjax.workflows.trained import Trained
 
 
 def inverse_beta(run: Trained) -> float:

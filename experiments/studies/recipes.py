@@ -6,7 +6,7 @@ import pandas as pd
 from evidence import Claim, Study, below_zero, difference, means
 from kabkab import SETS
 
-from depthjax.report.statistics import Estimate
+from depthjax.analysis.intervals import Estimate
 
 ERROR = "balanced_test_error"
 SUSPECTS = {

@@ -20,7 +20,7 @@ from evidence import (
     spanned,
 )
 
-from depthjax.report.statistics import ERROR, Estimate
+from depthjax.analysis.intervals import ERROR, Estimate
 
 LOSSES = {"none": "C", "margin": "C1", "pairwise": "C2"}
 TABLE_1 = {

@@ -36,10 +36,10 @@ _OF_KERNEL = np.vstack([_FACTORS[:, None] * _POINTS[:, None] ** np.arange(5), np
 def build() -> None:
     flags = ["-O2", "-march=native", "-std=c++17", "-fno-strict-aliasing", "-shared", "-fPIC"]
     with tempfile.TemporaryDirectory() as folder:
-        source, built = Path(__file__).with_name("network.cc"), Path(folder, "network.so")
-        command = ["g++", *flags, "-isystem", jax.ffi.include_dir(), source, "-o", built]
+        source, bundle = Path(__file__).with_name("network.cc"), Path(folder, "network.so")
+        command = ["g++", *flags, "-isystem", jax.ffi.include_dir(), source, "-o", bundle]
         subprocess.run(command, check=True)
-        library = ctypes.CDLL(str(built))
+        library = ctypes.CDLL(str(bundle))
     for name in ("Forward", "Backward"):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
 

@@ -1,0 +1,157 @@
+"""Whether this machine computes what it should, and how fast. It needs no download."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from depthjax import architecture as arch
+from depthjax import data, host, losses
+from depthjax.nn.network import Network, default_lowering
+from depthjax.nn.separable import Lowering
+from depthjax.training import layout
+from depthjax.training.evaluation import Examples
+from depthjax.training.loop import SeedBatch, SeedState
+from depthjax.training.model import Classifier, Variables, seed_of
+from depthjax.training.step import SeedArgs, State, TrainStep
+from depthjax.training.trainer import Trainer
+
+# For the gradient's error, as a share of its length. Each is far above its format's rounding.
+TOLERANCES = {"float32": 1e-4, "tensorfloat32": 5e-2, "bfloat16": 0.25}
+TIMED = arch.lenet
+WIDTHS = (1, 2, 4, 16, 64, 256)
+BATCH = 64
+
+# Every form of convolution. Kinks come last and are few, since rounding may fall on either side.
+_COMPARED = arch.Architecture(
+    (
+        arch.FilterBank(8, 3, padding=1),
+        arch.Conv(8, 3, padding=1, bias=False),
+        arch.BatchNorm(),
+        arch.Conv(8, 5, padding=1),
+        arch.Conv(8, 2, stride=2),
+        arch.LCN(3),
+        arch.Pool("max", 2),
+        arch.Dense(10),
+    ),
+    (8, 8, 1),
+)
+
+
+def check(seconds: float) -> dict[str, Any]:
+    """`seconds` is for timing, and no further width is begun after them."""
+    compared = list(comparisons())
+    return {
+        "jax": jax.__version__,
+        "devices": [device.device_kind for device in jax.local_devices()],
+        "cores": host.cores(),
+        "lowering": default_lowering(),
+        "comparisons": compared,
+        "passed": all(row["passed"] for row in compared),
+        "speeds": list(speeds(seconds)),
+    }
+
+
+def comparisons() -> Iterator[dict[str, Any]]:
+    """One step of the real trainer, beside the gradient that XLA gives on a CPU in float64."""
+    inputs, labels = digits(8, 16)
+    inputs += np.random.RandomState(0).normal(0, 0.1, inputs.shape)  # so that no maxima tie
+    examples = Examples(jax.device_put(inputs), np.arange(len(labels)), labels)
+    batch, reference = (
+        jax.ShapeDtypeStruct(inputs.shape, inputs.dtype),
+        Network(_COMPARED, "native"),
+    )
+    shapes, seeds = Classifier(reference, batch).shapes, 2 * jax.local_device_count() + 1
+    starts = [_drawn(shapes, seed) for seed in range(seeds)]
+
+    def loss(params: Any, start: Variables) -> jax.Array:
+        variables = start | {"params": params}
+        logits, _ = reference.apply(variables, inputs.astype(float), train=True, mutable=True)
+        return losses.cross_entropy(logits, labels).mean()
+
+    with host.in_float64():
+        gradient, wide = jax.jit(jax.grad(loss)), jax.tree.map(lambda a: a.astype(float), starts)
+        wanted = [_flat(gradient(start["params"], start)) for start in wide]
+
+    zero: Any = np.int32(0)
+
+    def compare(lowering: Lowering, precision: str, count: int) -> dict[str, Any]:
+        model = Classifier(Network(_COMPARED, lowering), batch, precision=precision)
+        program = TrainStep.plain(model, losses.cross_entropy, rule := optax.sgd(1.0))
+        states = (State(start, rule.init(start["params"]), zero) for start in starts[:count])
+        members = [SeedState(SeedArgs(seed_of(0)), examples, 1, state=state) for state in states]
+        chosen = (layout.for_accelerators if count > 1 else layout.lay_out)(program, count, count)
+        list(SeedBatch(program, chosen, members).train())
+        found = (
+            _flat(start["params"]) - _flat(member.variables["params"])
+            for start, member in zip(starts, members, strict=False)
+        )
+        worst = np.max(
+            [math.dist(a, b) / math.hypot(*b) for a, b in zip(found, wanted, strict=False)]
+        )
+        return {
+            "lowering": lowering,
+            "precision": precision,
+            "seeds": count,
+            "devices": chosen.devices,
+            "difference": float(worst),
+            "tolerance": TOLERANCES[precision],
+            "passed": bool(worst < TOLERANCES[precision]),
+        }
+
+    lowerings: tuple[Lowering, ...] = ("native", "matmul")
+    for lowering, precision in itertools.product(lowerings, TOLERANCES):
+        yield compare(lowering, precision, 1)
+    yield compare("native", "float32", seeds)
+
+
+def speeds(seconds: float) -> Iterator[dict[str, Any]]:
+    """LeNet's steps a second, summed over seeds, after compiling."""
+    (inputs, labels), deadline = digits(28), time.monotonic() + seconds
+    examples = Examples(jax.device_put(inputs), np.arange(len(labels)), labels)
+    batch = jax.ShapeDtypeStruct((BATCH, *inputs.shape[1:]), inputs.dtype)
+    model = Classifier(Network(TIMED(inputs.shape[1:], 10)), batch)
+    rule = optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(1e-3, 0.9))
+    program = TrainStep.plain(model, losses.cross_entropy, rule)
+    widths = (
+        WIDTHS if jax.default_backend() != "cpu" else sorted({1, host.cores(), 2 * host.cores()})
+    )
+    for width in itertools.takewhile(lambda _: time.monotonic() < deadline, widths):
+        members = [SeedState(SeedArgs(seed_of(seed)), examples, 2**31 - 1) for seed in range(width)]
+        team = Trainer(program, members)
+        _timed(team, 1)  # compiles
+        setting_up, steps = _timed(team, 1), 4
+        while (took := _timed(team, 1 + steps) - setting_up) < seconds / 30:
+            steps *= 4 if took < seconds / 120 else 2
+        yield {"seeds": width, "seed_steps_a_second": width * steps / took}
+
+
+def _timed(team: Trainer, steps: int) -> float:
+    started = time.perf_counter()
+    team.train(team.members[0].taken + steps)
+    return time.perf_counter() - started
+
+
+def digits(side: int, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The built-in digits in [0, 1], enlarged to that side."""
+    split, at = data.load("digits").train, np.arange(side) * 8 // side
+    return split.images[:count, at][:, :, at] / np.float32(255), split.labels[:count]
+
+
+def _drawn(shapes: Variables, seed: int) -> Variables:
+    """With NumPy, since JAX's draws are slow to compile."""
+    random = np.random.RandomState(seed)
+
+    def draw(like: Any) -> np.ndarray:
+        return random.normal(0, math.prod(like.shape[:-1]) ** -0.5, like.shape).astype(like.dtype)
+
+    return jax.tree.map(draw, shapes)
+
+
+def _flat(tree: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)], dtype=float)

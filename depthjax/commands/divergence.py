@@ -1,0 +1,203 @@
+"""How far apart two data sets are: nearest-neighbour KL, and a lower bound on τ."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depthjax import bounds, host
+from depthjax.config import keys
+from depthjax.config.schema import Data, Source
+from depthjax.data import splits
+from depthjax.data.copies import find_copies, fingerprints
+from depthjax.data.dataset import Split, as_floats
+from depthjax.data.encoding import fit_encoding
+from depthjax.data.form import conform, form_of
+from depthjax.data.preprocess import equalize
+from depthjax.data.sources import has_columns, load, locate
+from depthjax.divergence import knn_kl
+from depthjax.errors import InputError, require
+from depthjax.experiment.features import feature_options
+
+KS = tuple(range(1, 11))
+_TREE_DIMENSIONS = 6  # up to here, a tree beats the exhaustive search
+
+
+def compare(
+    first: str,
+    second: str,
+    settings: Mapping[str, Any],
+    *,
+    match: bool = False,
+    size: int = 2000,
+    repeats: int = 5,
+    delta: float = 0.05,
+) -> dict[str, Any]:
+    """Compare two sources' training splits. `match` reshapes the second like the first."""
+    require(size > max(KS), "--size", size, f"more than {max(KS)}")
+    require(2 <= repeats <= 1000, "--repeats", repeats, "from 2 to 1,000")
+    require(0 < delta < 1, "--delta", delta, "between 0 and 1")
+    data, options, notes = _data(settings)
+    one, other = _loaded(first, second, options, match, notes)
+    if "equalize" in data.preprocess:
+        one, other = (replace(split, images=equalize(split.images)) for split in (one, other))
+    a, b, duplicates = distinct(one.images, other.images)
+    size = min(size, data.size or size)
+    size = min(size, len(a) // 2, len(b) // 2)
+    if size <= max(KS):
+        raise InputError(
+            f"Each set needs {2 * max(KS) + 2} distinct examples, not {len(a)} and {len(b)}."
+        )
+    pairs = {"a_to_b": (a, b), "b_to_a": (b, a), "a_to_a": (a, a), "b_to_b": (b, b)}
+    found = {name: estimates(*pair, size, repeats) for name, pair in pairs.items()}
+    return {
+        "a": first,
+        "b": second,
+        "shape": a.shape[1:],
+        "size": size,
+        "repeats": repeats,
+        "duplicates": duplicates,
+        "k": KS,
+        "kl": {name: {"mean": kl.mean(0), "std": kl.std(0, ddof=1)} for name, kl in found.items()},
+        "tau": _tau(one, other, size, delta, notes),
+        "notes": notes,
+    }
+
+
+def _data(settings: Mapping[str, Any]) -> tuple[Data, dict[str, Any], list[str]]:
+    """The settings as a [data] table and as options of `load`, and a note on the unused."""
+    flat = keys.flatten(settings)
+    if others := [key for key in flat if not key.startswith("data.") or key == "data.source"]:
+        raise InputError(f"--set {others[0]}: only options of the data apply, as in data.pad=2.")
+    data = keys.validate(Data, keys.nest(flat).get("data", {}) | {"source": ""}, "data.")
+    heeded = {
+        *Source.model_fields,
+        "features",
+        "weights",
+        "image_size",
+        "grey",
+        "size",
+        "preprocess",
+    }
+    idle = [f"data.{key}" for key in sorted(data.model_fields_set - heeded)]
+    idle += [step for step in data.preprocess if step != "equalize"]
+    options = {key: getattr(data, key) for key in Source.model_fields if key != "source"}
+    options |= feature_options(data, Path())
+    notes = [f"These concern training, and were not used: {', '.join(idle)}."] if idle else []
+    return data, options, notes
+
+
+def _loaded(
+    first: str, second: str, options: dict[str, Any], match: bool, notes: list[str]
+) -> list[Split]:
+    """Both training splits, in the form of the first."""
+
+    def loaded(name: str, **more: Any) -> Any:
+        if not has_columns(source := locate(name, Path())):
+            more |= {"label": None, "group": None, "max_per_group": None}
+        dataset = load(source, labelled=False, **options | more)
+        notes.extend(note for note in dataset.notes if note not in notes)
+        return dataset
+
+    one = loaded(first)
+    if one.columns:
+        other = loaded(second, like=one.columns)
+        if not other.columns:
+            raise InputError(f"{first} is a table of measurements, but {second} is not.")
+        # The classifier behind τ is judged on the other half, so nothing may be fitted on that.
+        encoding = fit_encoding(one.columns, one.train.images[_halves(one.train)[0]])
+        return [
+            replace(table.train, images=encoding.apply(table.columns, table.train.images, name))
+            for table, name in ((one, first), (other, second))
+        ]
+    form = form_of(one.train.images)
+    like_first = {"image_size": form.geometry.size, "grey": form.geometry.grey}
+    other = loaded(second, **like_first if match and form.is_image else {})
+    if (shape := other.train.images.shape[1:]) != form.shape:
+        raise InputError(
+            f"{first} has examples of shape {form.shape}, and {second} of {shape}. "
+            "For images, pass --match, or --image-size and --grey."
+        )
+    conformed, more = conform(other.train.images, form, second)
+    notes.extend(more)
+    pair = [one.train.images, conformed]
+    if pair[0].dtype != pair[1].dtype:
+        pair = [as_floats(images) for images in pair]
+    return [replace(one.train, images=pair[0]), replace(other.train, images=pair[1])]
+
+
+def distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+    """The sets without repeats, and the counts dropped. Shared examples go to each in turn."""
+    are_bytes = a.dtype == b.dtype == np.uint8
+    (in_a, rows_a), (in_b, rows_b) = (np.unique(fingerprints(x, are_bytes), True) for x in (a, b))
+    shared = np.intersect1d(in_a, in_b)
+    counts = {"a": len(a) - len(in_a), "b": len(b) - len(in_b), "shared": len(shared)}
+    rows_a, rows_b = rows_a[~np.isin(in_a, shared[1::2])], rows_b[~np.isin(in_b, shared[::2])]
+    return a[np.sort(rows_a)], b[np.sort(rows_b)], counts
+
+
+def estimates(x: np.ndarray, y: np.ndarray, size: int, repeats: int) -> np.ndarray:
+    """KL(x‖y) for each subsample and k. A set against itself is drawn without overlap."""
+    random, found = np.random.RandomState(0), []
+    estimate = _kl_by_tree if x[0].size <= _TREE_DIMENSIONS else knn_kl
+    for _ in range(repeats):
+        order = random.permutation(len(x))
+        rows = order[size:] if y is x else random.permutation(len(y))
+        found.append(estimate(as_floats(x[order[:size]]), as_floats(y[rows[:size]]), KS))
+    return np.array(found, float)
+
+
+def _kl_by_tree(x: np.ndarray, y: np.ndarray, ks: tuple[int, ...]) -> np.ndarray:
+    """`knn_kl` of distinct points."""
+    from scipy.spatial import KDTree
+
+    x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
+    tree = KDTree(x)
+    x = x[tree.indices]  # in the tree's order, one search warms the cache for the next
+    within, across = tree.query(x, [k + 1 for k in ks])[0], KDTree(y).query(x, ks)[0]
+    return x.shape[1] * np.log(across / within).mean(0) + math.log(len(y) / (len(x) - 1))
+
+
+def _halves(split: Split) -> tuple[np.ndarray, np.ndarray]:
+    unlabelled = Split(split.images, np.zeros(len(split), int), split.groups)
+    return splits.hold_out(unlabelled, np.arange(len(split)), 0.5)
+
+
+def _tau(a: Split, b: Split, size: int, delta: float, notes: list[str]) -> dict[str, Any]:
+    """Train a logistic regression to tell the sets apart, and bound its errors on unused halves."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    doubts = set()
+
+    def halves(split: Split) -> list[np.ndarray]:
+        rows = [np.random.RandomState(0).permutation(part)[:size] for part in _halves(split)]
+        train, test = (split.images[some] for some in rows)
+        if split.groups is not None and len(set(split.groups)) < len(split):
+            doubts.add("come in groups")
+        if np.logical_or(*find_copies(test, train)).sum() > max(2, len(test) / 100):
+            doubts.add("copy one another")
+        flat = [
+            as_floats(images).reshape(len(images), -1).astype(float) for images in (train, test)
+        ]
+        return [np.hstack([x, x**2]) for x in flat]  # squares let it see a change of spread
+
+    (train_a, test_a), (train_b, test_b) = halves(a), halves(b)
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, class_weight="balanced"))
+    with warnings.catch_warnings(action="ignore"):  # an unconverged classifier is still a witness
+        model.fit(np.vstack([train_a, train_b]), np.repeat([0, 1], [len(train_a), len(train_b)]))
+    errors = np.array([model.predict(test_a).sum(), (1 - model.predict(test_b)).sum()])
+    sizes = np.array([len(test_a), len(test_b)])
+    with host.in_float64():
+        lower = float(bounds.tau_lower(*bounds.clopper_pearson(errors, sizes, delta=delta / 2)))
+    if doubts:
+        notes.append(
+            f"The figure for τ is no bound, since examples {' and '.join(sorted(doubts))}."
+        )
+    kind = "diagnostic" if doubts else "bound"
+    return {"lower": lower, "kind": kind, "confidence": 1 - delta, "errors": errors / sizes}

@@ -1,0 +1,158 @@
+"""From a cell's settings to its program, tried out before any training."""
+
+import contextlib
+import functools
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from depthjax import losses
+from depthjax.architecture.layers import BatchNorm
+from depthjax.architecture.shapes import Architecture, Shape
+from depthjax.bounds.domain import NotApplicable
+from depthjax.bounds.rademacher import links
+from depthjax.config import models, user_code
+from depthjax.config.schema import Settings
+from depthjax.data.preprocess import Scaling
+from depthjax.errors import InputError, in_words
+from depthjax.experiment import code_digests, recipe
+from depthjax.experiment.models import described_model, own_model, own_module
+from depthjax.nn.separable import Lowering
+from depthjax.store import run_ids
+from depthjax.training.layout import bytes_per_seed
+from depthjax.training.methods.pac_bayes import Posterior
+from depthjax.training.model import seed_of
+from depthjax.training.projection import limit_units
+from depthjax.training.step import SeedArgs, TrainStep
+
+# Keys of [train] that are a seed's values, or that the loop attends to.
+_NOT_COMPILED = {"learning_rate", "stop_at_error", "check_every", "keep", "pick_to_learn"}
+
+
+@dataclass(frozen=True)
+class ModelBundle:
+    """A program, the digests of the user's code in it, and what one seed of it takes."""
+
+    program: TrainStep
+    architecture: Architecture | None
+    posterior: Posterior | None
+    code: dict[str, str]
+    parameters: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class _Order:
+    """Settings that share a `key` share a program."""
+
+    key: str
+    shape: Shape
+    classes: int
+    lowering: Lowering
+    settings: Settings = field(compare=False)
+    base: Path = field(compare=False)
+
+
+class Builder:
+    """Users' modules are looked for in `base`."""
+
+    def __init__(self, base: Path, lowering: Lowering) -> None:
+        self._base, self._lowering = base, lowering
+        self._build_own = functools.cache(_build)  # it may be edited before the next config
+
+    def build(self, settings: Settings, shape: Shape, classes: int) -> ModelBundle:
+        loss, static = settings.loss, run_ids.essentials(settings)
+        left_out = _NOT_COMPILED | (set() if recipe.follows_length(settings.train) else {"steps"})
+        train = {key: value for key, value in static["train"].items() if key not in left_out}
+        objective = loss.base, loss.args, loss.rademacher > 0, loss.label_smoothing > 0
+        is_ours = models.is_preset(settings.model) and loss.base is None
+        if not isinstance(settings.train.optimizer, str):
+            is_ours, train["optimizer"] = False, id(settings.train.optimizer)
+        key = json.dumps([static["model"], train, objective, settings.data.augment], default=id)
+        order = _Order(key, shape, classes, self._lowering, settings, self._base)
+        return (_build_ours if is_ours else self._build_own)(order)
+
+
+def _build(order: _Order) -> ModelBundle:
+    settings, train, code = order.settings, recipe.stepping(order.settings.train), {}
+    logits = jax.ShapeDtypeStruct((train.batch_size, order.classes), np.float32)
+    labels = jax.ShapeDtypeStruct((train.batch_size,), np.int32)
+    architecture, base_loss = None, losses.cross_entropy
+    if models.is_preset(settings.model):
+        architecture = models.describe(settings.model, order.shape, order.classes)
+        _check_network(architecture, settings)
+        model = described_model(architecture, order.lowering, train)
+    else:
+        make = user_code.resolve(settings.model.name, order.base, "model.name")
+        with _trying("model.name", order.base):
+            module = own_module(make, order.classes, settings.model.args or {})
+            model = own_model(module, order.shape, train)
+            if (found := model.trace.out_avals[0].shape) != logits.shape:
+                raise ValueError(f"logits have shape {found}, not {logits.shape}")
+            code["model"] = code_digests.of_model(model)
+    if settings.loss.base is not None:
+        function = user_code.resolve(settings.loss.base, order.base, "loss.base")
+        base_loss = functools.partial(function, **settings.loss.args)
+        with _trying("loss.base", order.base):
+            if (found := jax.eval_shape(base_loss, logits, labels).shape) != labels.shape:
+                raise ValueError(f"it must give one value per example, {labels.shape}, not {found}")
+            code["loss"] = code_digests.of_loss(base_loss, logits, labels)
+    if not isinstance(settings.train.optimizer, str):
+        with _trying("train.optimizer", order.base):
+            code["optimizer"] = code_digests.of_optimizer(
+                settings.train.optimizer, model.shapes["params"]
+            )
+
+    rule, posterior = functools.partial(recipe.optimizer, train, architecture), None
+    if bayes := train.pac_bayes:
+        posterior = Posterior(
+            model, bayes.prior_std, bayes.min_probability, bayes.delta, bayes.objective
+        )
+        program = TrainStep(model, train.batch_size, posterior.objective, rule, posterior.start)
+    else:
+        objective = recipe.Penalised(
+            base_loss,
+            tuple(settings.data.augment),
+            settings.loss.label_smoothing > 0,
+            architecture if settings.loss.rademacher else None,
+        )
+        limit = functools.partial(limit_units, limit=train.l1_limit)
+        program = TrainStep(model, train.batch_size, objective, rule, constrain=limit)
+    with _trying("model.name", order.base):
+        zeros = np.zeros(order.shape, np.float32)
+        hyper = SeedArgs(seed_of(0), Scaling(zeros, zeros), recipe.values(settings, 8, 1))
+        memory = bytes_per_seed(program, hyper)
+    parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(model.shapes["params"]))
+    return ModelBundle(program, architecture, posterior, code, parameters, memory)
+
+
+_build_ours = functools.lru_cache(maxsize=64)(_build)
+
+
+def _check_network(architecture: Architecture, settings: Settings) -> None:
+    if settings.loss.rademacher:
+        try:
+            links(architecture)
+        except NotApplicable as error:
+            raise InputError(f"loss.rademacher: the bound does not apply, as {error}.") from None
+    if settings.train.pac_bayes and any(
+        isinstance(p.layer, BatchNorm) for p in architecture.placed
+    ):
+        raise InputError(
+            "train.pac_bayes does not cover batch norm, whose statistics are no part of the KL. "
+            "[train.pick_to_learn] certifies any model."
+        )
+
+
+@contextlib.contextmanager
+def _trying(key: str, base: Path) -> Iterator[None]:
+    try:
+        with user_code.importing_from(base):
+            yield
+    except Exception as error:
+        raise InputError(f"{key} cannot be trained: {in_words(error)}") from error

@@ -1,0 +1,210 @@
+"""From a config to its jobs. All data is loaded and every mistake found here; nothing trains."""
+
+import importlib.util
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from depthjax import host, limits
+from depthjax.config import user_code
+from depthjax.config.cells import Cell, make_cell
+from depthjax.config.loading import Config
+from depthjax.config.schema import Compute, Settings
+from depthjax.errors import InputError
+from depthjax.experiment import recipe
+from depthjax.experiment.bundles import Builder
+from depthjax.experiment.datasets import DatasetCache
+from depthjax.experiment.job import Job
+from depthjax.experiment.subsets import Splits
+from depthjax.nn.network import default_lowering
+from depthjax.store import run_ids
+from depthjax.store.records import Role, Skipped
+from depthjax.training.layout import device_bytes
+
+_FIRST_TRIAL_SEED = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """The trials of one setting, and the jobs that follow if it wins."""
+
+    trials: list[Job]
+    jobs: list[Job]
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedCell:
+    """A cell with its candidates. Without tuning there is one, which has no trials."""
+
+    cell: Cell
+    candidates: list[Candidate]
+
+    @property
+    def first(self) -> Job:
+        return self.candidates[0].jobs[0]
+
+    @property
+    def trials(self) -> list[Job]:
+        return [job for candidate in self.candidates for job in candidate.trials]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    config: Config
+    cells: list[PlannedCell]
+    skipped: list[Skipped]
+    code: dict[str, bytes]  # the user's modules, by their paths from the config
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Those of each cell's first candidate, which without tuning are all."""
+        return [job for planned in self.cells for job in planned.candidates[0].jobs]
+
+
+class TooFewExamples(InputError):
+    """A cell asks for more examples than there are."""
+
+
+def dataset_cache_for(config: Config) -> DatasetCache:
+    return DatasetCache(config.setup.datasets, config.data_folder, config.setup.compute.memory_gb)
+
+
+def resolve(config: Config, library: DatasetCache | None = None) -> Plan:
+    if config.setup.compute.tensorboard and not importlib.util.find_spec("tensorboardX"):
+        raise InputError(
+            "compute.tensorboard needs tensorboardX. In the depthjax checkout, run: "
+            "pip install '.[tensorboard]'"
+        )
+    config.setup.report.style_settings(config.base)
+    resolver, skipped = _Resolver(config, library or dataset_cache_for(config)), []
+    distinct: dict[tuple, PlannedCell] = {}
+    for cell in config.cells:
+        try:
+            planned = PlannedCell(cell, resolver.candidates(cell))
+        except TooFewExamples as error:
+            skipped.append(Skipped(cell=str(cell), reason=str(error)))
+            continue
+        except InputError as error:
+            where = f" (In the cell {cell}.)" if str(cell) else ""
+            raise InputError(f"{error}{where}") from error.__cause__
+        ids = (candidate.jobs[0].id for candidate in planned.candidates)
+        distinct.setdefault((*ids, *planned.first.splits.tests), planned)
+    if not distinct:
+        raise InputError("No cell has enough examples: " * (len(skipped) > 1) + skipped[0].reason)
+    cells = list(distinct.values())
+    has_code = any(candidate.jobs[0].bundle.code for c in cells for candidate in c.candidates)
+    return Plan(config, cells, skipped, user_code.sources(config.base) if has_code else {})
+
+
+def seeds_that_fit(job: Job, compute: Compute) -> int:
+    """On one device. A job whose group does not fit is refused."""
+    limit = compute.memory_gb * 2**30 if compute.memory_gb else device_bytes()
+    fit = int((limit - job.splits.pool.device_data.stored.nbytes) // job.bundle.memory)
+    if fit < (compute.seeds_per_device or 1):
+        remedy = "compute.seeds_per_device" if fit > 0 else "train.batch_size or the model's size"
+        raise InputError(
+            f"One seed needs about {host.in_bytes(job.bundle.memory)} beside its data, and the "
+            f"limit is {host.in_bytes(limit)}. Lower {remedy}, or raise compute.memory_gb."
+        )
+    return fit
+
+
+class _Resolver:
+    def __init__(self, config: Config, library: DatasetCache) -> None:
+        self.config, self.library = config, library
+        self.builder = Builder(config.base, config.setup.compute.lowering or default_lowering())
+
+    def candidates(self, cell: Cell) -> list[Candidate]:
+        """The distinct ones. A lone one in a config that tunes gets trials too, as a baseline."""
+        seeds, tune, data = self.config.setup.seeds, self.config.setup.tune, cell.settings.data
+        if not self.config.tuned:
+            return [Candidate([], self._jobs(cell, seeds, "run"))]
+        unused = (seed for seed in range(_FIRST_TRIAL_SEED, 2**31) if seed not in seeds)
+        trial_seeds = [next(unused) for _ in range(tune.seeds)]
+        has_own = self.library.dataset(data).validation is not None
+        held = {"data.validation": data.validation or (0.0 if has_own else tune.validation)}
+        found = {}
+        for tried in self.config.candidates[cell]:
+            validates = tried.settings.train.keep == "best"
+            final = tried.changed(held if validates else {"data.validation": 0.0})
+            jobs = self._jobs(final, seeds, "run")
+            try:
+                trials = self._jobs(final.changed(held), trial_seeds, "trial")
+            except TooFewExamples:  # the trials then take all that the validation part leaves
+                smaller = final.changed(held | {"data.size": None, "data.beta": None})
+                trials = self._jobs(replace(smaller, labels=final.labels), trial_seeds, "trial")
+            found[jobs[0].id] = Candidate(trials, jobs)
+        return list(found.values())
+
+    def _jobs(self, cell: Cell, seeds: Sequence[int], role: Role) -> list[Job]:
+        folds = cell.settings.data.folds
+        each = range(folds) if folds else [None]
+        return [job for fold in each for job in self._on_fold(cell, seeds, fold, role)]
+
+    def _on_fold(self, cell: Cell, seeds: Sequence[int], fold: int | None, role: Role) -> list[Job]:
+        splits = self.library.splits(cell.settings.data, fold)
+        size = _size(cell.settings, splits)
+        settings = _settled(cell.settings, splits, size)
+        bundle = self.builder.build(settings, splits.form.shape, len(splits.classes))
+        digests = {"data": splits.digest} | bundle.code
+        priors = self._priors(cell, seeds, fold, size)
+        jobs = [
+            Job(
+                run_ids.run_id(settings, digests, size, seed, fold),
+                *(cell, settings, role, seed, fold, size, splits, bundle, digests),
+                priors.get(seed),
+            )
+            for seed in seeds
+        ]
+        limits.at_most("The count of steps", jobs[0].steps, 2**31 - 1)
+        seeds_that_fit(jobs[0], self.config.setup.compute)
+        return jobs
+
+    def _priors(
+        self, cell: Cell, seeds: Sequence[int], fold: int | None, size: int
+    ) -> dict[int, Job]:
+        """A learnt prior is an ordinary job of a smaller size, which is a prefix of the subset."""
+        if not (bayes := cell.settings.train.pac_bayes):
+            return {}
+        own = math.ceil(round(bayes.prior_fraction * size, 6))
+        if size - own < 8:
+            raise TooFewExamples(
+                f"train.pac_bayes.prior_fraction leaves {size - own} examples; the bound needs 8."
+            )
+        if not own:
+            return {}
+        given = {k: v for k, v in cell.given.items() if not k.startswith("train.pac_bayes")}
+        plain = make_cell(given | {"data.size": own, "data.beta": None}, ["case"], "prior")
+        return {job.seed: job for job in self._on_fold(plain, seeds, fold, "prior")}
+
+
+def _settled(settings: Settings, splits: Splits, size: int) -> Settings:
+    """With what had to wait for the data."""
+    train = settings.train
+    changes: dict[str, int | None] = {}
+    if (spatial := set(settings.data.augment) - {"mixup"}) and not splits.form.is_image:
+        raise InputError(f"data.augment: {min(spatial)} needs images, not feature vectors.")
+    if train.epochs:
+        changes["steps"] = recipe.steps_for(train.epochs, size, train.batch_size)
+    if train.keep == "best":
+        if splits.validation is None:
+            raise InputError('train.keep = "best" needs validation examples: set data.validation.')
+        changes["check_every"] = train.check_every or train.eval_every  # so the address has it
+    return settings.model_copy(update={"train": train.model_copy(update=changes)})
+
+
+def _size(settings: Settings, splits: Splits) -> int:
+    data, counts = settings.data, np.unique_counts(splits.pool.labels).counts
+    available = int(len(counts) * counts.min() if data.balance else counts.sum())
+    if data.beta is not None:
+        key, size = "data.beta", max(1, round(data.beta * (settings.model.depth or 1) ** 4))
+    else:
+        key, size = "data.size", data.size or available
+    if size > available:
+        kind = "balanced " * data.balance
+        raise TooFewExamples(
+            f"{key} asks for {size:,} examples, but there are {available:,} {kind}to train on."
+        )
+    return size

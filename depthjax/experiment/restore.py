@@ -1,0 +1,201 @@
+"""From a record back to the data and the model of its job, each checked against what was stored."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+
+from depthjax import host
+from depthjax.config import keys, user_code
+from depthjax.config.schema import Data, Source
+from depthjax.data.form import Form
+from depthjax.data.preprocess import Scaling
+from depthjax.errors import InputError, in_words
+from depthjax.experiment import probes, recipe
+from depthjax.experiment.datasets import DatasetCache
+from depthjax.experiment.job import subset
+from depthjax.experiment.models import described_model, own_model, own_module
+from depthjax.experiment.subsets import Splits, Subset
+from depthjax.nn.network import default_lowering
+from depthjax.store import weights
+from depthjax.store.folder import RunFolder
+from depthjax.store.records import Manifest, Record
+from depthjax.training import evaluation
+from depthjax.training.model import Classifier, FromNNX
+
+_COMPARED = 64  # training examples, whose margins stand in for the probe that format 1 lacks
+
+
+class Reloader:
+    """Loads each data set once for all the runs of a folder. `source` replaces the stored one."""
+
+    def __init__(self, folder: RunFolder, source: Any = None) -> None:
+        self.folder, self._source = folder, source
+        self._library = functools.cache(lambda base: DatasetCache({}, base))
+        self._models: dict[tuple, Classifier] = {}
+
+    def part(self, record: Record, split: str) -> Subset:
+        """One of the three splits, as the run had it."""
+        if split not in ("train", "validation", "test"):
+            raise InputError(f'split is {split!r}, but should be "train", "validation" or "test".')
+        splits = self._splits(record)
+        if split == "train":
+            return subset(splits, record.settings.data, record.seed, record.train_size)
+        if split == "validation":
+            if splits.validation is None:
+                raise InputError(f"The run {record.run_id} had no validation examples.")
+            return splits.validation
+        known = {*record.tests.values(), *self.folder.runs.tests(record.run_id)}
+        if known and splits.test.key not in known:
+            raise InputError(f"The test examples have changed since the run {record.run_id}.")
+        return splits.test
+
+    def test_set(self, record: Record, name: str, key: str) -> Subset:
+        """The run's own, or a `test_on` set. Its key tells that it is as it was."""
+        if (own := self.part(record, "test")).key == key:
+            return own
+        given = record.settings.data.model_dump(exclude_defaults=True)
+        others = [] if name == f"{given['source']}:test" else [name]
+        data, failure = Data.model_validate(given | {"test_on": others}), "It has changed."
+        for manifest in self.folder.manifests():
+            for base in self.bases if any(key in x.tests.values() for x in manifest.runs) else ():
+                try:
+                    splits = DatasetCache(_datasets(manifest), base).splits(data, record.fold)
+                except InputError as error:
+                    failure = str(error)
+                    continue
+                if found := next((p for p in splits.tests.values() if p.key == key), None):
+                    return found
+        raise InputError(f"Cannot give back the test set {name}. {failure}")
+
+    def model(self, record: Record, arrays: Any, module: Any = None) -> Classifier:
+        """A user's own comes from the folder's copy of their code, or else from where it was."""
+        train, name = recipe.stepping(record.settings.train), str(record.settings.model.name)
+        if module is not None:
+            linen = module if isinstance(module, nn.Module) else FromNNX(module)
+            model = own_model(linen, record.input_shape, train)
+            self._verify(model, record, arrays, "The given module")
+            return model
+        if architecture := weights.architecture(record):
+            return described_model(architecture, default_lowering(), train)
+        if ":" not in name:
+            raise InputError(f"This run's model was the callable {name}; pass it as `module`.")
+        failures = []
+        copy = [self.folder.path / record.config_folder] if record.config_folder else []
+        for base in [*filter(Path.is_dir, copy), *self.bases]:
+            try:
+                with user_code.importing_from(base):
+                    model = self._imported(record, base)
+                    self._verify(model, record, arrays, name)
+                return model
+            except InputError as error:
+                failures.append(error)
+        raise failures[0]
+
+    def _imported(self, record: Record, base: Path) -> Classifier:
+        model, train = record.settings.model, recipe.stepping(record.settings.train)
+        make = user_code.resolve(model.name, base, "model.name")
+        if (
+            key := (make, record.digests["model"], train.batch_size, train.precision)
+        ) not in self._models:
+            try:
+                module = own_module(make, len(record.classes), model.args or {})
+            except Exception as error:
+                raise InputError(f"{model.name} raised {in_words(error)}") from error
+            self._models[key] = own_model(module, record.input_shape, train)
+        return self._models[key]
+
+    def _verify(self, model: Classifier, record: Record, arrays: Any, name: str) -> None:
+        variables, scaling = weights.from_arrays(arrays)
+        try:
+            examples = (
+                None if "probe" in arrays else self.part(record, "train")[:_COMPARED].examples
+            )
+        except InputError as error:
+            host.console.print(f"Could not check that {name} is as it was in training. {error}")
+            return
+        changed = f"{name} has changed since the run {record.run_id} was trained"
+        try:
+            if examples is None:
+                found = probes.logits(model, variables, scaling, form(record, scaling))
+            else:
+                found = evaluation.scores(model, variables, scaling, examples).margins
+        except Exception as error:
+            raise InputError(f"{changed}: {in_words(error)}") from error
+        stored = arrays["probe"] if examples is None else arrays["margins"][:_COMPARED]
+        if not probes.agree(found, stored, model.precision):
+            raise InputError(f"{changed}: it gives other logits. Restore it, or train again.")
+
+    def _splits(self, record: Record) -> Splits:
+        failures = []
+        for data, base in self._places(record):
+            try:
+                splits = self._library(base).splits(data, record.fold)
+            except InputError as error:
+                failures.append(str(error))
+                continue
+            if splits.digest == record.digests["data"]:
+                return splits
+            failures.insert(0, "What is there now differs from what it was trained on.")
+        cause = failures[0] if failures else "It came as arrays, which are not stored."
+        raise InputError(
+            f"Cannot give back the data of the run {record.run_id}. {cause} Name its source with "
+            "`load_run(..., source=...)`."
+        )
+
+    def _places(self, record: Record) -> Iterator[tuple[Data, Path]]:
+        """Where the source was; and, for a project that has moved, where its path now leads."""
+        data = record.settings.data
+        written = self._sources.get(data.source, {"source": data.source})
+        given = data.model_dump(exclude_defaults=True, exclude={"source"})
+        options = written | given | (record.source or {})
+        if self._source is not None:
+            sources = [self._source]
+        else:
+            sources = [s for s in (options["source"], written["source"]) if s != "arrays"]
+        for source in sources:
+            for base in self.bases:
+                yield Data.model_validate(options | {"source": source}), base
+
+    @functools.cached_property
+    def bases(self) -> list[Path]:
+        """Format 1 did not store where its config was."""
+        stored = [
+            Path(base, within)
+            for manifest in self.folder.manifests()
+            if (base := manifest.base or manifest.code_folder)
+            for within in ("", manifest.config.get("data_folder", ""))
+        ]
+        near = [self.folder.path, *self.folder.path.parents[:2]]
+        return [*dict.fromkeys(filter(Path.is_dir, [*stored, Path.cwd(), *near]))]
+
+    @functools.cached_property
+    def _sources(self) -> dict[str, dict[str, Any]]:
+        each = map(_datasets, reversed(self.folder.manifests()))
+        return {name: dict(source) for found in each for name, source in found.items()}
+
+
+def _datasets(manifest: Manifest) -> dict[str, Source]:
+    """Its [datasets] tables."""
+    flat = {key: value for key, value in manifest.config.items() if key.startswith("datasets.")}
+    found = {}
+    for name, table in keys.nest(flat).get("datasets", {}).items():
+        with contextlib.suppress(InputError):
+            found[name] = keys.validate(Source, table)
+    return found
+
+
+def form(record: Record, scaling: Scaling) -> Form:
+    """Format 1 stored no range, so there it is told from the largest input."""
+    height, width, channels = record.input_shape
+    if record.value_range:
+        return Form((height, width, channels), *record.value_range)
+    offset, peak = scaling.offset, record.inputs.peak
+    if offset.min() >= 0 and offset.max() <= 1 and peak <= 1.001 * scaling.factor.max():
+        return Form((height, width, channels), 0, 1)
+    reach = peak / np.min(scaling.factor)
+    return Form((height, width, channels), float(offset.min() - reach), float(offset.max() + reach))

@@ -1,0 +1,215 @@
+"""Bringing a trained seed back from its run folder."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from depthjax import host
+from depthjax.data import extraction, labels, preprocess
+from depthjax.data.assemble import some
+from depthjax.data.dataset import Dataset, Split, with_splits
+from depthjax.data.form import as_images, conform
+from depthjax.data.geometry import Geometry
+from depthjax.data.sources import has_columns, load, locate
+from depthjax.errors import InputError
+from depthjax.experiment import probes, restore
+from depthjax.experiment.features import feature_options
+from depthjax.experiment.models import scaled
+from depthjax.store import files, weights
+from depthjax.store.folder import RunFolder
+from depthjax.store.records import Record
+from depthjax.training import evaluation, sharding
+from depthjax.training.model import Classifier, Variables, seed_of
+from depthjax.training.projection import limit_units
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A trained network with its preprocessing.
+
+    Attributes:
+        variables: `module.apply(variables, inputs, train=False)` gives logits.
+        stored: The run's settings, versions and measurements. `record` has them as a dict.
+    """
+
+    variables: Variables = field(repr=False)
+    stored: Record = field(repr=False)
+    model: Classifier = field(repr=False)
+    scaling: preprocess.Scaling = field(repr=False)
+    _initial_sizes: np.ndarray | None = field(repr=False)
+    _reloader: restore.Reloader = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"Trained({self.stored.run_id!r})"
+
+    @property
+    def module(self) -> nn.Module:
+        """As a Linen module, also if it was written with NNX."""
+        return self.model.module
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The name of each class index."""
+        return self.stored.classes
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return json.loads(files.sealed(self.stored))
+
+    @cached_property
+    def initial_variables(self) -> Variables:
+        """The network's variables before its first step, drawn again from its seed."""
+        run = self.stored
+        limit = None if run.settings.train.pac_bayes else run.settings.train.l1_limit
+        drawn = sharding.initial_variables(self.model, seed_of(run.seed, run.fold))
+        variables = jax.device_get(drawn | {"params": limit_units(drawn["params"], limit)})
+        expected = self._initial_sizes
+        if expected is not None and not probes.agree(probes.sizes(variables), expected):
+            raise InputError(
+                f"The initial weights of the run {run.run_id} cannot be drawn again: its model's "
+                f"code, or a library, has changed. It was trained with {run.versions}."
+            )
+        return variables
+
+    def data(self, split: str) -> Split:
+        """The "train", "validation" or "test" examples, loaded again and checked by their digest.
+
+        They are as `predict` takes them. Training examples are in the seed's order, and have the
+        labels that were trained on, with any noise.
+        """
+        return self._reloader.part(self.stored, split).copied()
+
+    def read(self, source: Any, **options: Any) -> Dataset:
+        """Another source, with or without labels, whose examples are as `predict` takes them.
+
+        It is read as the run's own was: with that label column, crop and padding, at that size,
+        and through its features or its table's encoding. `options` of `data.load` replace those.
+        Its labels are indices into its own `classes`.
+        """
+        run, source = self.stored, locate(source, Path())
+        kept = ("crop", "pad", "label") if has_columns(source) else ("crop", "pad")
+        own = {key: self._reading[key] for key in kept}
+        dataset = load(source, labelled=False, **own | self._loading | options)
+        if not (encoding := run.encoding):
+            if any(column.categories for column in dataset.columns or ()):
+                raise InputError(f"The run {run.run_id} was not trained on a table of categories.")
+            return dataset
+        if not (columns := dataset.columns):
+            names = some([column.name for column in encoding.columns], 10)
+            raise InputError(f"The run {run.run_id} takes a table ({names}).")
+        splits = {
+            name: replace(split, images=encoding.apply(columns, split.images))
+            for name, split in dataset.splits.items()
+        }
+        return with_splits(replace(dataset, columns=None), splits)
+
+    def labels_of(self, classes: Sequence[str]) -> list[int]:
+        """The index of each of another source's classes, or −1 if this run does not know it."""
+        return labels.positions(classes, self.classes, self._reading["classes"])
+
+    def predict(self, images: ArrayLike) -> np.ndarray:
+        """The class index of each image. A table's rows are given as `read` returns them."""
+        return self.logits(images).argmax(-1)
+
+    def logits(self, images: ArrayLike) -> np.ndarray:
+        return evaluation.logits(self.model, self.variables, self.scaling, self.as_stored(images))
+
+    def inputs(self, images: ArrayLike) -> jax.Array:
+        """What the module takes: brought to the training size and colour, then preprocessed."""
+        return scaled(jax.device_put(self.as_stored(images)), self.scaling)
+
+    def as_stored(self, images: ArrayLike) -> np.ndarray:
+        """As the training examples were stored, which is before `scaling`."""
+        array, data = np.asarray(images), self.stored.settings.data
+        form = restore.form(self.stored, self.scaling)
+        if self.stored.encoding and array.ndim != 4:
+            raise InputError(
+                "A table's rows have to be encoded first. Pass `read(table).train.images`."
+            )
+        if data.features and array.ndim > 1 and array.shape[-1] != form.shape[-1]:
+            array = self._features(array)
+        array, notes = conform(array, form, "images")
+        for note in notes:
+            host.console.print(note)
+        return preprocess.equalize(array) if "equalize" in data.preprocess else array
+
+    def _features(self, images: np.ndarray) -> np.ndarray:
+        is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in (1, 3))
+        images, options = as_images(images[None] if is_one else images, "images"), self._loading
+        geometry = Geometry(size=tuple(options["image_size"]), grey=options["grey"])
+        return extraction.of_arrays(images, geometry, options["through"])
+
+    @cached_property
+    def _reading(self) -> dict[str, Any]:
+        """How the run's own source was read. Format 1 has only the keys under [data]."""
+        return dict(self.stored.settings.data) | (self.stored.source or {})
+
+    @cached_property
+    def _loading(self) -> dict[str, Any]:
+        """The options with which `depthjax.data.load` brings another source to this run's form."""
+        run = self.stored
+        if run.encoding:
+            return {"like": run.encoding.columns}
+        if run.settings.data.features:
+            options = feature_options(run.settings.data, *self._reloader.bases)
+            if options["through"].name != run.extractor:
+                raise InputError(f"The run {run.run_id} had other weights for its features.")
+            return options
+        form = restore.form(run, self.scaling)
+        return (
+            {"image_size": form.geometry.size, "grey": form.geometry.grey} if form.is_image else {}
+        )
+
+
+def load_run(
+    folder: str | os.PathLike[str], run_id: str, *, module: Any = None, source: Any = None
+) -> Trained:
+    """Load a finished run, to predict with it or to study it.
+
+    A model named "module:function" is imported from the folder's copy of that code, so load only
+    folders that you trust. Code that no longer gives the stored logits is refused.
+
+    Args:
+        folder: The run folder.
+        run_id: As results.csv lists it, or a prefix that no other run has.
+        module: For a model that was passed as a callable: the Linen module, or a function from
+            `nnx.Rngs` to the NNX module.
+        source: For `data`, if the source was arrays or has moved.
+
+    Returns:
+        The network, with `predict`, `logits`, `data`, `read`, `variables` and
+        `initial_variables`.
+
+    Raises:
+        InputError: If there is no such run, or it diverged, or its files or code have changed.
+
+    Examples:
+        >>> import depthjax
+        >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
+        >>> results = depthjax.run(config, "runs/digits", report=False)
+        >>> trained = depthjax.load_run("runs/digits", results.run_id[0])
+        >>> trained.logits(trained.data("test").images).shape
+        (355, 10)
+    """
+    store = RunFolder(folder)
+    if not store.runs.path.is_dir():
+        store.latest()
+    return loaded(restore.Reloader(store, source), store.runs.find(str(run_id)), module)
+
+
+def loaded(reloader: restore.Reloader, record: Record, module: Any = None) -> Trained:
+    if record.status == "diverged":
+        raise InputError(f"The run {record.run_id} diverged, so it has no weights to predict with.")
+    arrays = reloader.folder.runs.arrays(record)
+    variables, scaling = weights.from_arrays(arrays)
+    model = reloader.model(record, arrays, module)
+    return Trained(variables, record, model, scaling, arrays.get("initial_sizes"), reloader)

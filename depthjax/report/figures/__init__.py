@@ -1,0 +1,3 @@
+"""The figures, drawn with Matplotlib."""
+
+__all__: list[str] = []

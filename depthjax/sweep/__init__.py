@@ -1,3 +1,0 @@
-"""From jobs to finished runs in a folder, on one machine or a cluster."""
-
-__all__: list[str] = []
