@@ -19,14 +19,15 @@ import jax
 import numpy as np
 
 from depthjax import host
-from depthjax.store import files
+from depthjax.store import files, migrations
 
 _orbax = threading.Lock()
 
 
 def save(home: Path, step: int, tree: Any, notes: Mapping[str, np.ndarray] | None = None) -> None:
     leaves = {f"{index}": np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(tree))}
-    leaves, buffer = leaves | dict(notes or {}), io.BytesIO()
+    leaves |= {**(notes or {}), "format": np.array(migrations.FORMAT)}
+    buffer = io.BytesIO()
     with files.writing(home / "checkpoint"), _orbax, tempfile.TemporaryDirectory() as scratch:
         # Orbax answers a full disk with a thousand lines of logs, so ask first.
         if shutil.disk_usage(scratch).free < 2**20 + 2 * sum(a.nbytes for a in leaves.values()):
@@ -56,6 +57,7 @@ def restore(home: Path, like: Any) -> tuple[Any, dict[str, np.ndarray]] | None:
         with files.writing(path), _orbax, tempfile.TemporaryDirectory() as scratch:
             zipfile.ZipFile(io.BytesIO(content)).extractall(scratch)
             leaves = _checkpointer().restore(Path(scratch, "state"))
+        leaves = migrations.upgrade_checkpoint(leaves, path)
         structure: Any = jax.tree.structure(like)
         notes = {name: leaves.pop(name) for name in list(leaves) if not name.isdigit()}
         if len(leaves) == structure.num_leaves:  # else optax has changed its state since

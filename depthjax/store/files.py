@@ -14,8 +14,9 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from depthjax.errors import InputError, StorageError
+from depthjax.store import migrations
+from depthjax.store.migrations import FORMAT
 
-FORMAT = 2
 T = TypeVar("T", bound=BaseModel)
 
 
@@ -73,7 +74,10 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} has format {number}, but this depthjax reads up to format {FORMAT}. "
             "Upgrade depthjax."
         )
-    return value
+    try:
+        return dict(migrations.upgrade(value, path, number))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{path} is damaged ({type(error).__name__}: {error}).") from None
 
 
 def read(path: Path, kind: type[T]) -> T:

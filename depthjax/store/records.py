@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from depthjax.config.cells import Label
 from depthjax.config.presentation import Presentation
 from depthjax.config.schema import STORED, Settings
 from depthjax.data.encoding import Encoding
+from depthjax.store.migrations import FORMAT
 
 Status = Literal["ok", "not_converged", "diverged"]
 Role = Literal["run", "trial", "prior"]
@@ -49,6 +50,7 @@ class Picked(Stored):
 class Record(Stored):
     """A finished run. It is written once, and never changed."""
 
+    format: int = Field(FORMAT, exclude=True)  # in which it and its arrays were written
     run_id: str
     seed: int
     fold: int | None

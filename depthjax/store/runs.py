@@ -12,6 +12,7 @@ checkpoint-*, lock    only while the run is unfinished
 import contextlib
 import hashlib
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ import numpy as np
 from filelock import BaseFileLock, FileLock
 
 from depthjax.errors import InputError, suggest
-from depthjax.store import files
+from depthjax.store import files, migrations
 from depthjax.store.records import Audit, Curves, Failure, Record, Stored, TestMetrics
 
 T = TypeVar("T", bound=Stored)
@@ -88,11 +89,11 @@ class RunStore:
     def failure(self, run_id: str) -> Failure | None:
         return self._read(run_id, "failure", Failure)
 
-    def arrays(self, record: Record) -> np.lib.npyio.NpzFile:
+    def arrays(self, record: Record) -> Mapping[str, np.ndarray]:
+        path = self.home(record.run_id) / "arrays.npz"
         if (content := self._checked_arrays(record)) is None:
-            path = self.home(record.run_id) / "arrays.npz"
             raise files.DamagedError(f"{self._damage.pop(path)} {_REPAIR}")
-        return np.load(io.BytesIO(content))
+        return migrations.upgrade(np.load(io.BytesIO(content)), path, record.format)
 
     def is_whole(self, record: Record) -> bool:
         """Whether all that only training can make is there."""

@@ -1,0 +1,64 @@
+"""Convert the files of older run folders to the current format as they are read.
+
+Format 1 was written by depthjax 0.1.0 and format 2 by 0.2.0. No other module knows how they differ
+from the current format, and the files on disk are never rewritten.
+
+When the stored form of a file changes, add a function below with `@_converts`. The functions for
+one kind of file run in the order in which they are defined.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+FORMAT = 3
+
+Content = dict[str, Any]
+Step = Callable[[Content, Path], None]
+_STEPS: dict[str, list[tuple[int, Step]]] = defaultdict(list)
+
+
+def upgrade(content: Mapping[str, Any], path: Path, written_in: int) -> Mapping[str, Any]:
+    """Return the content of the file at `path` in the current format."""
+    kind = path.stem.partition("-")[0]
+    steps = [step for before, step in _STEPS[kind] if written_in < before]
+    if not steps:
+        return content
+    content = dict(content)
+    for step in steps:
+        step(content, path)
+    return content
+
+
+def upgrade_checkpoint(contents: Content, path: Path) -> Content:
+    """Return a checkpoint's arrays in the current format. Those before format 3 name no format."""
+    written_in = int(contents.pop("format", 2))
+    return dict(upgrade(contents, path, written_in))
+
+
+def _converts(kind: str, *, before: int) -> Callable[[Step], Step]:
+    """Register a function that edits, in place, the content of files older than format `before`.
+
+    `kind` is the file's name up to the first hyphen or dot. For "record", "test", "audit",
+    "curves", "measures" and "manifest" the content is the parsed JSON. For "arrays" and
+    "checkpoint" it is a dict of NumPy arrays.
+    """
+
+    def register(step: Step) -> Step:
+        _STEPS[kind].append((before, step))
+        return step
+
+    return register
+
+
+# Records
+
+
+# Tests and audits
+
+
+# Manifests
+
+
+# Arrays and checkpoints
