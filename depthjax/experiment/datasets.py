@@ -39,7 +39,7 @@ class DatasetCache:
         """The set that `data` trains on."""
         return self._load(self._source(data) | self._geometry(data))
 
-    def splits(self, data: Data, fold: int | None) -> Splits:
+    def splits(self, data: Data, fold: int | None, equal_chance: bool = True) -> Splits:
         dataset = self.dataset(data)
         cuts = (
             data.folds,
@@ -47,8 +47,11 @@ class DatasetCache:
             data.hold_by,
             data.validation,
             "equalize" in data.preprocess,
+            equal_chance,
         )
-        own = self._once(("parts", id(dataset), fold, *cuts), lambda: self._divide(data, fold))
+        own = self._once(
+            ("parts", id(dataset), fold, *cuts), lambda: self._divide(data, fold, equal_chance)
+        )
         name = source_name(data.source)
         tests = {name + suffix: part for suffix, part in own.tests.items()}
         for source in data.test_on:
@@ -59,7 +62,7 @@ class DatasetCache:
                 tests[other] = self._foreign(source, other, data, own)
         return replace(own, tests=tests)
 
-    def _divide(self, data: Data, fold: int | None) -> Splits:
+    def _divide(self, data: Data, fold: int | None, equal_chance: bool) -> Splits:
         dataset = self.dataset(data)
         if len(dataset.classes) < 2:
             raise InputError(
@@ -71,9 +74,9 @@ class DatasetCache:
             folds = self._once(("folds", train, count), lambda: assign_folds(train, count))
             rows, tested = rows[folds != fold], rows[folds == fold]
         elif dataset.test is None:
-            rows, tested = _hold_out(dataset, rows, data, "holdout")
+            rows, tested = _hold_out(dataset, rows, data, "holdout", equal_chance)
         if data.validation:
-            rows, validated = _hold_out(dataset, rows, data, "validation")
+            rows, validated = _hold_out(dataset, rows, data, "validation", equal_chance)
         for held in (tested, validated):
             self._check_classes(dataset, rows, held)
 
@@ -194,9 +197,9 @@ class DatasetCache:
 
 
 def _hold_out(
-    dataset: Dataset, rows: np.ndarray, data: Data, key: str
+    dataset: Dataset, rows: np.ndarray, data: Data, key: str, equal_chance: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     if data.hold_by == "class":
-        return hold_out(dataset.train, rows, getattr(data, key))
+        return hold_out(dataset.train, rows, getattr(data, key), equal_chance=equal_chance)
     known_by = identities(dataset.train, dataset.columns, bool(data.features))
     return hold_out_by_content(known_by, rows, getattr(data, key), key)

@@ -64,7 +64,9 @@ class Reloader:
         for manifest in self.folder.manifests():
             for base in self.bases if any(key in x.tests.values() for x in manifest.runs) else ():
                 try:
-                    splits = DatasetCache(_datasets(manifest), base).splits(data, record.fold)
+                    splits = DatasetCache(_datasets(manifest), base).splits(
+                        data, record.fold, record.equal_chance
+                    )
                 except InputError as error:
                     failure = str(error)
                     continue
@@ -134,7 +136,7 @@ class Reloader:
         failures = []
         for data, base in self._places(record):
             try:
-                splits = self._library(base).splits(data, record.fold)
+                splits = self._library(base).splits(data, record.fold, record.equal_chance)
             except InputError as error:
                 failures.append(str(error))
                 continue

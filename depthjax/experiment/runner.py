@@ -82,7 +82,7 @@ class Executor:
 
     def _unaudited(self, job: Job) -> bool:
         audit = self.store.audit(job.id)
-        return not audit or any(part.key not in audit.sets for part in job.splits.tests.values())
+        return not audit or not all(audit.covers(part.key) for part in job.splits.tests.values())
 
     def _test(self, job: Job, record: Record) -> None:
         arrays = functools.cache(lambda: self.store.arrays(record))

@@ -55,7 +55,19 @@ def _converts(kind: str, *, before: int) -> Callable[[Step], Step]:
 # Records
 
 
+@_converts("record", before=3)
+def _keep_rounded_splits(record: Content, path: Path) -> None:
+    """Older releases always rounded each class's held-out share, even for rare classes."""
+    record["equal_chance"] = False
+
+
 # Tests and audits
+
+
+@_converts("audit", before=3)
+def _mark_audit_outdated(audit: Content, path: Path) -> None:
+    """Older audits ignored mirrored and shifted copies, and how a set was drawn."""
+    audit["sets"] = {key: overlap | {"outdated": True} for key, overlap in audit["sets"].items()}
 
 
 # Manifests

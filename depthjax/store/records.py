@@ -86,6 +86,7 @@ class Record(Stored):
     kept_step: int | None = None  # with train.keep = "best"
     role: Role | None = None  # what it was first trained as, and in which case
     case: str | None = None
+    equal_chance: bool = True  # the argument of `data.splits.hold_out` that made its splits
     pool: str | None = None  # stands for the examples that it could draw on
     tests: dict[str, str] = {}  # the test sets that it was planned with; its own is first
 
@@ -129,12 +130,18 @@ class Overlap(Stored):
     near_copies: int = 0
     shared_groups: int = 0  # examples whose group is among those too
     validation_copies: int = 0  # exact or near, or of the same group
+    drawn_from_training: bool = False  # whether it was held out of the source's training split
+    outdated: bool = False  # whether the audit lacks checks that a new one would make
 
 
 class Audit(Stored):
     """For "train", "validation", and each test set's key."""
 
     sets: dict[str, Overlap] = {}
+
+    def covers(self, key: str) -> bool:
+        """Return whether the set `key` has had every check."""
+        return key in self.sets and not self.sets[key].outdated
 
 
 class CurvePoint(Stored):

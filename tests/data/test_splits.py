@@ -7,6 +7,7 @@ from support import jobs_of, tiny
 
 from depthjax import InputError
 from depthjax.data import load, preprocess, splits
+from depthjax.data.dataset import Split
 
 
 def people(seed):
@@ -81,3 +82,28 @@ def test_examples_held_out_by_content_stay_so_when_data_is_added():
 
     before, after = held(np.arange(300)), held(np.arange(400)[::-1])
     assert 40 < len(before) < 80 and before == {row for row in after if row < 300}
+
+
+def held_out(labels, groups=None, fraction=0.2, **options):
+    split = Split(np.zeros((len(labels), 1, 1, 1)), labels, groups)
+    return splits.hold_out(split, np.arange(len(labels)), fraction, **options)[1]
+
+
+@pytest.mark.parametrize("counts", [[1, 99], [2, 2, 96], [1] * 9 + [2, 3, 7, 8, 80], [2] * 40])
+def test_every_example_has_the_same_chance_of_being_held_out(counts):
+    random, labels = np.random.default_rng(0), np.repeat(np.arange(len(counts)), counts)
+    orders = [random.permutation(labels) for _ in range(400)]
+    held = np.concatenate([order[held_out(order)] for order in orders])
+    np.testing.assert_allclose(np.bincount(held) / counts / 400, 0.2, atol=0.06)
+
+
+def test_a_large_group_has_the_same_chance_as_a_small_one():
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(21), [100] + [5] * 20)
+    draws = (random.integers(2, size=21)[groups] for _ in range(300))
+    assert 0.13 < np.mean([0 in held_out(labels, groups) for labels in draws]) < 0.27
+
+
+def test_common_classes_keep_their_rounded_shares():
+    labels = load("digits").train.labels
+    assert held_out(labels).tolist() == held_out(labels, equal_chance=False).tolist()
+    assert np.bincount(labels[held_out(labels)]).min() == 28
