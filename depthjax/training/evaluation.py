@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from depthjax.analysis.correctness import is_wrong
 from depthjax.training import sharding
 from depthjax.training.layout import Layout
 from depthjax.training.model import Classifier, Variables
@@ -34,11 +35,7 @@ class Scores(NamedTuple):
     losses: np.ndarray
     confidences: np.ndarray
     predictions: np.ndarray
-
-    @property
-    def wrong(self) -> np.ndarray:
-        """The one rule for errors: a tie is one, and so is whatever is not a number."""
-        return ~(self.margins > 0)
+    wrong: np.ndarray
 
     @property
     def error(self) -> float:
@@ -70,7 +67,8 @@ def score(logits: Any, labels: Any) -> Scores:
         total = xp.exp(centred).sum(1)
         losses = xp.log(total) - centred.sum(1, where=is_true)
         softmax = xp.exp(centred) / total[:, None]
-        return Scores(margins(logits), margins(softmax), losses, 1 / total, logits.argmax(1))
+        predictions, wrong = logits.argmax(1), is_wrong(logits, labels)
+        return Scores(margins(logits), margins(softmax), losses, 1 / total, predictions, wrong)
 
 
 @dataclass(frozen=True)
@@ -103,8 +101,8 @@ class Networks:
     def scores(self, wanted: Mapping[int, Examples]) -> dict[int, Scores]:
         found, scores = self._collect(wanted, "scores", (len(Scores._fields), self.batch_size)), {}
         for slot, examples in wanted.items():
-            *reals, predictions = np.hstack(found[slot])[:, : len(examples.rows)]
-            scores[slot] = Scores._make([*reals, predictions.astype(int)])
+            *reals, predictions, wrong = np.hstack(found[slot])[:, : len(examples.rows)]
+            scores[slot] = Scores._make([*reals, predictions.astype(int), wrong.astype(bool)])
         return scores
 
     def tallies(
