@@ -53,7 +53,9 @@ def record(
     if validation:
         logits = network.logits({0: validation.examples})[0]
         validation_error = evaluation.score(logits, validation.labels).error
-        if job.role == "run":  # so that `predict` has it wherever the data has gone
+        # `predict` and `advise` work from these, also when the data has moved.
+        arrays |= {"validation_logits": logits, "validation_labels": validation.labels}
+        if job.role == "run":
             arrays["calibration"] = np.array(calibrate(logits, validation.labels))
     if not bundle.posterior:
         arrays["initial_sizes"] = initial_sizes
