@@ -1,10 +1,182 @@
-"""Caffe's update rule, which optax lacks."""
+"""Running any optax optimiser by optax's conventions, and Caffe's update rule."""
 
-from typing import Any
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
+from optax import contrib
+
+from depthjax.errors import InputError
+
+Params = Any
+
+# Most optimisers ignore the extra arguments that they do not need. Line searches and SAM refuse
+# them, so these sets are tried in turn while the step is traced.
+_EXTRA_ARGUMENTS = (
+    ("value", "grad", "value_fn", "grad_fn", "obj_fn"),
+    ("value", "grad", "value_fn"),
+    ("grad_fn",),
+    ("value",),
+    (),
+)
+_EVALUATED_ELSEWHERE = (contrib.ScheduleFreeState, contrib.SAMState, optax.LookaheadState)
+
+
+class OptimizerState(NamedTuple):
+    """An optimiser's state as plain arrays, which can be stacked and saved.
+
+    Attributes:
+        inner: optax's own state, with each random key replaced by its data.
+        iterate: The weights that the optimiser updates, if it is evaluated at other weights, as a
+            schedule-free optimiser is. Otherwise None.
+    """
+
+    inner: optax.OptState
+    iterate: Params | None
+
+    def training_params(self, params: Params) -> Params:
+        """Return the weights at which the next gradient is taken."""
+        return params if self.iterate is None else getattr(self.iterate, "fast", self.iterate)
+
+
+def init(
+    optimizer: optax.GradientTransformation, params: Params, key: PRNGKeyArray
+) -> OptimizerState:
+    """Return the first state. `key` is mixed into its random keys, so each seed has own noise."""
+
+    def seeded(leaf: Any) -> Array:
+        if not _is_key(leaf):
+            return jnp.asarray(leaf)
+        return jnp.vectorize(jax.random.fold_in)(leaf, jax.random.bits(key))
+
+    iterate = _paired_for_lookahead(optimizer, params)
+    inner = jax.tree.map(seeded, optimizer.init(iterate))
+    if _states(inner, contrib.DifferentiallyPrivateAggregateState):
+        raise InputError("DP-SGD needs each example's gradient, but it would get the batch's mean.")
+    has_own_weights = bool(_states(inner, _EVALUATED_ELSEWHERE))
+    return OptimizerState(_without_keys(inner), iterate if has_own_weights else None)
+
+
+def update(
+    optimizer: optax.GradientTransformation,
+    state: OptimizerState,
+    params: Params,
+    grads: Params,
+    value: Array,
+    value_fn: Callable[[Params], Array],
+    constrain: Callable[[Params], Params],
+) -> tuple[Params, OptimizerState]:
+    """Take one step, and return the weights to evaluate with the new state.
+
+    `value_fn` is the batch's loss as a function of the weights. `value` and `grads` are its value
+    and gradient at `state.training_params(params)`.
+    """
+    iterate = params if state.iterate is None else state.iterate
+    updates, inner = updates_of(optimizer, _with_keys(state.inner), iterate, grads, value, value_fn)
+    iterate = constrain(optax.apply_updates(iterate, updates))
+    stored = jax.tree.map(_in_float_type_of, state.inner, _without_keys(inner))
+    if state.iterate is None:
+        return iterate, OptimizerState(stored, None)
+    return constrain(_evaluation_params(inner, iterate)), OptimizerState(stored, iterate)
+
+
+def updates_of(
+    optimizer: optax.GradientTransformation,
+    state: optax.OptState,
+    params: Params,
+    grads: Params,
+    value: Array,
+    value_fn: Callable[[Params], Array],
+) -> tuple[optax.Updates, optax.OptState]:
+    """Call `optimizer.update` with as many of optax's extra arguments as it accepts."""
+    extra = {
+        "value": value,
+        "grad": grads,
+        "value_fn": value_fn,
+        "grad_fn": lambda params, _: jax.grad(value_fn)(params),
+        "obj_fn": value_fn,
+    }
+    failures = []
+    for names in _EXTRA_ARGUMENTS:
+        try:
+            return optimizer.update(grads, state, params, **{name: extra[name] for name in names})
+        except TypeError as error:
+            failures.append(error)
+    raise next((error for error in failures if "nexpected keyword" not in str(error)), failures[0])
+
+
+def _paired_for_lookahead(optimizer: optax.GradientTransformation, params: Params) -> Params:
+    """Return fast and slow weights if the optimiser is `optax.lookahead`, or else `params`."""
+    pair = optax.LookaheadParams.init_synced(params)
+    with contextlib.suppress(Exception):  # an optimiser that labels the parameters refuses a pair
+        if _states(jax.eval_shape(optimizer.init, pair), optax.LookaheadState):
+            return pair
+    return params
+
+
+def _evaluation_params(state: optax.OptState, iterate: Params) -> Params:
+    """Return the weights at which optax says that this optimiser is to be evaluated."""
+
+    def averaged(own: contrib.ScheduleFreeState, params: Params) -> Params:
+        def one(weights: Array, z: Any) -> Array:
+            if isinstance(z, optax.MaskedNode):  # another optimiser trains these weights
+                return weights
+            return contrib.schedule_free_eval_params(own._replace(z=z), weights)
+
+        return optax.tree.cast_like(jax.tree.map(one, params, own.z), params)
+
+    params = getattr(iterate, "slow", iterate)
+    for own in _states(state, contrib.SAMState):
+        if own.cache is not None:  # between its outer steps, SAM is at perturbed weights
+            params = optax.tree.where(own.steps_since_sync == 0, params, own.cache)
+    for own in _states(state, contrib.ScheduleFreeState):
+        params = averaged(own, params)
+    return params
+
+
+def _states(state: optax.OptState, kind: Any) -> list[Any]:
+    """Return the states of this kind, however deep within chains and wrappers they are."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def _in_float_type_of(old: Array, new: Any) -> Array:
+    """Undo the promotion of, say, a bfloat16 momentum, since a loop's state has fixed types."""
+    return jnp.asarray(new, old.dtype if jnp.issubdtype(old.dtype, jnp.floating) else None)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _KeyData:
+    data: Array
+    impl: Any = field(metadata={"static": True})
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+
+
+def _without_keys(tree: Any) -> Any:
+    def unwrapped(leaf: Any) -> Any:
+        if not _is_key(leaf):
+            return leaf
+        return _KeyData(jax.random.key_data(leaf), jax.random.key_impl(leaf))
+
+    return jax.tree.map(unwrapped, tree)
+
+
+def _with_keys(tree: Any) -> Any:
+    def wrapped(node: Any) -> Any:
+        if not isinstance(node, _KeyData):
+            return node
+        return jax.random.wrap_key_data(node.data, impl=node.impl)
+
+    return jax.tree.map(wrapped, tree, is_leaf=lambda node: isinstance(node, _KeyData))
 
 
 def caffe_sgd(
@@ -15,8 +187,9 @@ def caffe_sgd(
     *,
     spare_vectors: bool = False,
 ) -> optax.GradientTransformation:
-    """v ← momentum·v + rate·lr_mult·(∇ + decay·decay_mult·w), then w ← w − v.
+    """Return Caffe's update rule, which optax lacks.
 
+    It is v ← momentum·v + rate·lr_mult·(∇ + decay·decay_mult·w), then w ← w − v.
     Unlike in optax's SGD, the rate sits inside the momentum. `multipliers` gives lr_mult and
     decay_mult by name, such as "conv1/bias"; both default to 1. `spare_vectors` leaves biases
     and normalisation undecayed.
@@ -25,7 +198,8 @@ def caffe_sgd(
     def weigh(path: Any, gradient: Array, weight: Array) -> Array:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
         lr_mult, decay_mult = multipliers.get(name, (1.0, 1.0))
-        decay_mult *= weight.ndim > 1 or not spare_vectors
+        if spare_vectors and weight.ndim <= 1:
+            decay_mult = 0.0
         return lr_mult * (gradient + decay * decay_mult * weight)
 
     return optax.chain(

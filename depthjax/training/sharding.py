@@ -131,7 +131,7 @@ def restarter(program: TrainStep, layout: Layout) -> Compiled:
     """Gives the chosen seeds a new optimiser."""
 
     def restart(state: State, hyper: SeedArgs, chosen: Array) -> State:
-        new = program.optimizer(hyper.values).init(state.variables["params"])
+        new = program.init_optimizer(state.variables["params"], hyper)
         either = functools.partial(jnp.where, chosen)
         return state._replace(opt_state=jax.tree.map(either, new, state.opt_state))
 

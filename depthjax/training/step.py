@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from depthjax import losses
+from depthjax.training import optimizers
 from depthjax.training.model import Classifier, Variables, seed_key
 
 
@@ -25,8 +26,8 @@ class SeedArgs(NamedTuple):
 class State(NamedTuple):
     """Randomness follows from the seed and the steps taken, so this is enough to go on from."""
 
-    variables: Variables
-    opt_state: optax.OptState
+    variables: Variables  # those to evaluate, even if the optimiser trains other weights
+    opt_state: optimizers.OptimizerState
     taken: Array
 
 
@@ -77,8 +78,13 @@ class TrainStep:
     def begin(self, drawn: Variables, hyper: SeedArgs) -> State:
         variables = self.start(drawn, hyper.values)
         params = self.constrain(variables["params"])
-        opt_state = self.optimizer(hyper.values).init(params)
+        opt_state = self.init_optimizer(params, hyper)
         return State(variables | {"params": params}, opt_state, jnp.zeros((), jnp.int32))
+
+    def init_optimizer(self, params: Any, hyper: SeedArgs) -> optimizers.OptimizerState:
+        """Return the state of a new optimiser that starts from `params`."""
+        with jax.default_matmul_precision(self.model.precision):
+            return optimizers.init(self.optimizer(hyper.values), params, seed_key(hyper.seed, 3))
 
     def loss(
         self, params: Any, state: State, hyper: SeedArgs, stored: Array, labels: Array
@@ -92,13 +98,21 @@ class TrainStep:
         self, state: State, hyper: SeedArgs, stored: Array, labels: Array
     ) -> tuple[State, Array]:
         """Advance by one batch. Also returns its loss and error before the update."""
-        params = state.variables["params"]
+        params, opt_state = state.variables["params"], state.opt_state
+        optimizer = self.optimizer(hyper.values)
+
+        def loss_at(params: Any) -> tuple[Array, tuple[Array, Variables]]:
+            return self.loss(params, state, hyper, stored, labels)
+
         with jax.default_matmul_precision(self.model.precision):
-            (loss, (logits, changed)), grads = jax.value_and_grad(self.loss, has_aux=True)(
-                params, state, hyper, stored, labels
+            differentiated = jax.value_and_grad(loss_at, has_aux=True)
+            (loss, (logits, changed)), grads = differentiated(opt_state.training_params(params))
+            grads = jax.tree.map(jnp.conj, grads)  # the direction of ascent for complex weights
+            if opt_state.iterate is not None:  # batch statistics must fit the evaluated weights
+                _, (_, changed) = loss_at(params)
+            params, opt_state = optimizers.update(
+                optimizer, opt_state, params, grads, loss, lambda p: loss_at(p)[0], self.constrain
             )
-        updates, opt_state = self.optimizer(hyper.values).update(grads, state.opt_state, params)
-        params = self.constrain(optax.apply_updates(params, updates))
         error = jnp.mean(losses.margin(logits, labels) <= 0)
         state = State(state.variables | changed | {"params": params}, opt_state, state.taken + 1)
         return state, jnp.stack([loss, error]).astype(jnp.float32)
