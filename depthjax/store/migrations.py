@@ -7,6 +7,7 @@ When the stored form of a file changes, add a function below with `@_converts`. 
 one kind of file run in the order in which they are defined.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -66,8 +67,16 @@ def _keep_rounded_splits(record: Content, path: Path) -> None:
 
 @_converts("audit", before=3)
 def _mark_audit_outdated(audit: Content, path: Path) -> None:
-    """Older audits ignored mirrored and shifted copies, and how a set was drawn."""
-    audit["sets"] = {key: overlap | {"outdated": True} for key, overlap in audit["sets"].items()}
+    """Older audits missed mirrored and shifted copies, and classes that were never held out."""
+    try:
+        record = json.loads(path.with_name("record.json").read_bytes())
+        own_test = path.with_name(f"test-{next(iter(record['tests'].values()))}.json")
+        tested_classes = sum(map(bool, json.loads(own_test.read_bytes())["class_sizes"]))
+        moves_images = {"flip", "shift", "affine"} & {*record["settings"]["data"]["augment"]}
+        is_outdated = bool(moves_images) or tested_classes < len(record["classes"])
+    except (OSError, ValueError, KeyError, StopIteration):
+        is_outdated = True
+    audit["sets"] = {key: each | {"outdated": is_outdated} for key, each in audit["sets"].items()}
 
 
 # Manifests
