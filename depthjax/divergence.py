@@ -12,6 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from depthjax import compilation
+
 __all__ = ["knn_kl"]
 
 _TILE = 1024  # the most rows and columns of distances that exist at once
@@ -57,7 +59,7 @@ def knn_kl(x: ArrayLike, y: ArrayLike, k: int | Sequence[int] = 1) -> Float[Arra
     return estimates if np.ndim(k) else estimates[0]
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(compilation.jit, static_argnums=2)
 def _estimate(x: Array, y: Array, ks: tuple[int, ...]) -> Array:
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
     count, chosen = max(ks) + _SPARE, np.array(ks) - 1

@@ -2,31 +2,38 @@
 
 import contextlib
 import ctypes
+import glob
 import hashlib
 import itertools
 import os
 import platform
+import re
 import shutil
 import subprocess
+import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
+from platformdirs.unix import Unix
 from rich.console import Console
 
 # Standard output is kept for results. Markup is off because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _ROOT = Path("/")
+_UNREADABLE_ENTRY = re.compile("Error reading persistent compilation cache entry for '(.+?)'")
 
 
 def cores() -> int:
-    """The cores that this process may run on."""
+    """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def gpus() -> list[str]:
-    """The NVIDIA cards that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    """Return the NVIDIA cards that this process may use, by their CUDA_VISIBLE_DEVICES names."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None and shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
@@ -39,12 +46,12 @@ def gpus() -> list[str]:
 
 
 def memory() -> int:
-    """Bytes of memory: the machine's, or the limit of a container or a Slurm job if lower."""
+    """Return the machine's memory in bytes, or a container's or Slurm job's limit if lower."""
     return min(filter(None, [psutil.virtual_memory().total, _slurm_limit(), *_cgroup_limits()]))
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """The limit of this process's group and of each group above it, in versions 1 and 2."""
+    """Yield the memory limits of this process's cgroup (v1 or v2) and of those above it."""
     for line in _read(_ROOT / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
@@ -57,7 +64,7 @@ def _cgroup_limits() -> Iterator[int]:
 
 
 def _slurm_limit() -> int:
-    """0 where there is none. Some sites enforce it by polling, with no cgroup."""
+    """Return Slurm's memory limit, or 0. Some sites enforce it by polling, without a cgroup."""
     per_node, per_core, count = (
         int(text) if (text := os.environ.get(f"SLURM_{name}", "")).isdigit() else 0
         for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
@@ -81,30 +88,56 @@ def keep_freed_memory() -> None:
 
 
 def cache() -> Path:
-    """The folder for downloads, decoded images and compiled programs. It is safe to delete."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "depthjax"
+    """Return the folder for downloads, decoded images and compiled programs."""
+    default = Unix("depthjax").user_cache_dir  # ~/.cache/depthjax, on every system
     return Path(os.environ.get("DEPTHJAX_CACHE") or default).expanduser()
 
 
 def compilation_cache() -> Path:
-    """A folder for each kind of CPU, since a home folder may be shared by unlike machines."""
+    """Return this kind of CPU's own folder, since different machines may share a home folder."""
     lines = _read(_ROOT / "proc/cpuinfo").splitlines()
     features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     return cache() / "compiled" / hashlib.sha256(features.encode()).hexdigest()[:8]
 
 
 def cache_compilations() -> None:
-    """Turn on JAX's cache of compiled programs, unless the user has."""
+    """Turn on JAX's cache of compiled programs, unless the user has or it cannot be written."""
     import jax
 
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(compilation_cache()))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        return
+    try:
+        (folder := compilation_cache()).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # on a GPU, XLA would fail when it stores its autotuning results there
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    _delete_unreadable_entries(folder)
+
+
+def _delete_unreadable_entries(folder: Path) -> None:
+    """Answer JAX's warning about a damaged cache entry by deleting it, so that it is rewritten.
+
+    JAX never replaces an entry, and a kill can leave one half written. The warning names only the
+    function, so that function's other entries go too.
+    """
+    show = warnings.showwarning
+
+    def show_or_delete(message: Warning | str, *details: Any) -> None:
+        if found := _UNREADABLE_ENTRY.match(str(message)):
+            for entry in folder.glob(f"{glob.escape(found[1])}-*"):
+                with contextlib.suppress(OSError):
+                    entry.unlink()
+        else:
+            show(message, *details)
+
+    warnings.showwarning = show_or_delete  # type: ignore[assignment]
 
 
 @contextlib.contextmanager
 def in_float64() -> Iterator[None]:
-    """JAX computes in float64, and on the CPU: a TPU only imitates it, and most GPUs crawl."""
+    """Compute in float64 on the CPU, since TPUs emulate float64 and most GPUs are slow at it."""
     import jax
 
     allowed = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
@@ -114,5 +147,5 @@ def in_float64() -> Iterator[None]:
 
 
 def in_bytes(count: float) -> str:
-    """A size for people to read."""
+    """Format a number of bytes in MiB or GiB."""
     return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"

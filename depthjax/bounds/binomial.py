@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from depthjax import compilation
 from depthjax.bounds.domain import floats, is_fraction, is_risk, within
 
 
@@ -30,7 +31,7 @@ def binary_kl(q: ArrayLike, p: ArrayLike) -> Array:
     return within(_term(q, p, q - p) + _term(1 - q, 1 - p, p - q), is_fraction(q), is_fraction(p))
 
 
-@jax.jit
+@compilation.jit
 def _checked_inverse(q: Array, c: Array) -> Array:
     return within(_inverse(q, c), is_fraction(q), c >= 0)
 
@@ -93,7 +94,7 @@ def pick_to_learn(k: ArrayLike, n: ArrayLike, delta: ArrayLike) -> Array:
     return _limit(*lax.stop_gradient(floats(k, n, delta)), picked=True)
 
 
-@functools.partial(jax.jit, static_argnames="picked")
+@functools.partial(compilation.jit, static_argnames="picked")
 def _limit(k: Array, n: Array, delta: Array, *, picked: bool) -> Array:
     """The p at which P[X ≤ k] falls to δ; if `picked`, at which δ·P[X ≤ k] + np·P[X = k] does.
 

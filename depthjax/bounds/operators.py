@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from depthjax import compilation
 from depthjax.architecture.layers import Conv, Pool
 from depthjax.architecture.shapes import Architecture, Placed
 from depthjax.bounds import norms
@@ -62,15 +63,19 @@ def golowich(
     ones, constant = np.ones(len(found.l1)), math.sqrt(size * found.has_bias)
     if norm == "frobenius":
         data_norm = math.hypot(inputs["frobenius"], constant)
-        log_unit = jax.jit(norms.log_golowich_frobenius)(ones, data_norm=data_norm, size=size)
+        log_unit = compilation.jit(norms.log_golowich_frobenius)(
+            ones, data_norm=data_norm, size=size
+        )
     else:
         count = math.prod(architecture.input_shape) + found.has_bias
         column = np.maximum(inputs["column"], constant)
-        log_unit = jax.jit(norms.log_golowich_l1)(ones, column_norm=column, inputs=count, size=size)
+        log_unit = compilation.jit(norms.log_golowich_l1)(
+            ones, column_norm=column, inputs=count, size=size
+        )
     with np.errstate(divide="ignore"):
         log_product = float(np.log(getattr(found, norm)).sum())
     log_bound = functools.partial(
-        jax.jit(norms.log_posthoc_margin_bound),
+        compilation.jit(norms.log_posthoc_margin_bound),
         log_unit=log_unit,
         log_product=log_product,
         classes=architecture.classes,
@@ -95,10 +100,12 @@ def bartlett_foster_telgarsky(
     given: dict[str, Any] = {"spectral": found.spectral, "distances": found.distances}
     with np.errstate(divide="ignore"):
         complexity = float(
-            jax.jit(norms.log_spectral_complexity)(**given) + np.log(data_norm / size)
+            compilation.jit(norms.log_spectral_complexity)(**given) + np.log(data_norm / size)
         )
     given |= {"data_norm": data_norm, "width": found.width, "size": size}
-    return NormBound(complexity, functools.partial(jax.jit(norms.log_spectral_bound), **given))
+    return NormBound(
+        complexity, functools.partial(compilation.jit(norms.log_spectral_bound), **given)
+    )
 
 
 # Each takes the architecture, its variables, its initial variables, the training inputs' norms

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from depthjax import compilation
 from depthjax.architecture.shapes import Architecture, Placed
 from depthjax.bounds.affine import Affine, affine_layers
 from depthjax.bounds.domain import (
@@ -282,4 +283,6 @@ def estimate_rademacher(
         start = [jax.random.normal(k, (2 * n, m)) for k, (n, m) in zip(keys, shapes, strict=True)]
         return agreement(lax.fori_loop(0, steps, ascend, start), signs)
 
-    return within(jax.vmap(supremum)(jax.random.split(key, draws)).mean(), limit >= 0)
+    return within(
+        compilation.jit(jax.vmap(supremum))(jax.random.split(key, draws)).mean(), limit >= 0
+    )

@@ -32,6 +32,13 @@ def _print(answer: Answer) -> None:
     say(f"JAX {answer['jax']} sees {devices}. Cores: {answer['cores']}.")
     if "cpu" in answer["devices"] and host.gpus():
         say('There is an NVIDIA card that JAX does not use. Try: pip install -U "jax[cuda13]"')
+    if not answer["compiler"]["passed"]:
+        say("FAILED: this jaxlib gives a wrong sum of a matrix product. Install another version.")
+    elif not answer["compiler"]["plain_jit_passed"]:
+        say(
+            "This jaxlib miscompiles some sums of matrix products. depthjax avoids that. For your",
+            "own jax.jit, set XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type=-reduce",
+        )
     say(f"One training step against float64. Runs here use the lowering {answer['lowering']}.")
     print_table(
         ["Lowering", "Precision", "Seeds", "Devices", "Difference", "Tolerance", "Result"],

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from depthjax import architecture as arch
-from depthjax import data, host, losses
+from depthjax import compilation, data, host, losses
 from depthjax.nn.network import Network, default_lowering
 from depthjax.nn.separable import Lowering
 from depthjax.training import layout
@@ -45,16 +45,31 @@ _COMPARED = arch.Architecture(
 
 def check(seconds: float) -> dict[str, Any]:
     """`seconds` is for timing, and no further width is begun after them."""
-    compared = list(comparisons())
+    compared, compiler = list(comparisons()), check_compiler()
     return {
         "jax": jax.__version__,
         "devices": [device.device_kind for device in jax.local_devices()],
         "cores": host.cores(),
         "lowering": default_lowering(),
         "comparisons": compared,
-        "passed": all(row["passed"] for row in compared),
+        "compiler": compiler,
+        "passed": compiler["passed"] and all(row["passed"] for row in compared),
         "speeds": list(speeds(seconds)),
     }
+
+
+def check_compiler() -> dict[str, bool]:
+    """Run the program that jaxlib 0.10.2 miscompiles, as we compile it and as `jax.jit` does."""
+    rows = np.zeros((32769, 3), np.float32)
+    rows[:, 0] = np.arange(len(rows))
+
+    def is_right(jit: Callable[..., Any]) -> bool:
+        squared_norms = jit(jax.vmap(lambda row, matrix: ((matrix @ row) ** 2).sum(), (0, None)))
+        with jax.default_matmul_precision("float32"):
+            found = squared_norms(rows, np.eye(3, dtype=np.float32))
+        return np.allclose(found, rows[:, 0] ** 2, rtol=1e-5)
+
+    return {"passed": is_right(compilation.jit), "plain_jit_passed": is_right(jax.jit)}  # noqa: TID251
 
 
 def comparisons() -> Iterator[dict[str, Any]]:
@@ -75,7 +90,10 @@ def comparisons() -> Iterator[dict[str, Any]]:
         return losses.cross_entropy(logits, labels).mean()
 
     with host.in_float64():
-        gradient, wide = jax.jit(jax.grad(loss)), jax.tree.map(lambda a: a.astype(float), starts)
+        gradient, wide = (
+            compilation.jit(jax.grad(loss)),
+            jax.tree.map(lambda a: a.astype(float), starts),
+        )
         wanted = [_flat(gradient(start["params"], start)) for start in wide]
 
     zero: Any = np.int32(0)

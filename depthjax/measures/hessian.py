@@ -9,7 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from depthjax import losses
+from depthjax import compilation, losses
 from depthjax.measures.calling import BATCH, Examples, Static, Variables, batches, on_examples
 
 _MOST_STEPS = 100
@@ -122,7 +122,7 @@ def _count(variables: Variables) -> int:
     return sum(array.size for array in jax.tree.leaves(variables["params"]))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compilation.jit, static_argnums=0)
 def _product(
     net: Static, variables: Variables, vector: Array, inputs: Array, labels: Array, shares: Array
 ) -> Array:

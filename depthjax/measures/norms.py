@@ -10,6 +10,7 @@ import jax.extend.core
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from depthjax import compilation
 from depthjax.bounds.domain import NotApplicable, require_only
 from depthjax.measures.calling import Static, Variables
 from depthjax.measures.folding import fold, is_call, kernels, trace
@@ -81,7 +82,7 @@ def squared_distance(
     return _squared_distance(Static(module, tuple(input_shape)), variables, initial)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compilation.jit, static_argnums=0)
 def _path_norm(net: Static, variables: Variables) -> Array:
     weights, unfold = fold(net, variables)
     if isinstance(net.module, Network):
@@ -92,7 +93,7 @@ def _path_norm(net: Static, variables: Variables) -> Array:
     return net.logits(squared, jnp.ones((1, *net.input_shape))).sum()
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compilation.jit, static_argnums=0)
 def _squared_distance(net: Static, variables: Variables, initial: Variables) -> Array:
     return jnp.sum((kernels(net, variables) - kernels(net, initial)) ** 2)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from depthjax import losses
+from depthjax import compilation, losses
 from depthjax.measures.calling import Examples, Static, Variables, batches, on_examples
 
 
@@ -67,12 +67,12 @@ def disagreement(predictions: Int[ArrayLike, "seeds examples"]) -> Float[Array, 
     return jax.lax.map(lambda row: jnp.mean(rows != row[None]), rows).sum() / (len(rows) - 1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compilation.jit, static_argnums=0)
 def batch_margins(net: Static, variables: Variables, inputs: Array, labels: Array) -> Array:
     return losses.margin(net.logits(variables, inputs), labels)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(compilation.jit, static_argnums=1)
 def _tenth(parts: list[Array], count: int) -> Array:
     ordered = jnp.sort(jnp.concatenate(parts)[:count])  # NaN comes last
     return jnp.where(jnp.isnan(ordered[-1]), jnp.nan, abs(ordered[max(count // 10, 1) - 1]))

@@ -14,6 +14,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
 
+from depthjax import compilation
 from depthjax.bounds.domain import NotApplicable
 from depthjax.measures.calling import Examples, Static, Variables, batches, on_examples
 from depthjax.measures.folding import fold, kernels
@@ -159,7 +160,7 @@ def pac_bayes(
 
 
 # The switches are traced, so that all the variants share one compilation.
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compilation.jit, static_argnums=0)
 def _perturbed(
     net: Static, variables: Variables, sigma: float, aware: bool, seed: int
 ) -> Variables:
@@ -170,7 +171,7 @@ def _perturbed(
     return unfold(unravel(flat + deviation * noise))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compilation.jit, static_argnums=0)
 def _pac_bayes(
     net: Static,
     variables: Variables,

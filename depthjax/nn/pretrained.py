@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from depthjax import compilation
 from depthjax.architecture.layers import (
     Activation,
     BatchNorm,
@@ -92,7 +93,7 @@ def resnet18(height: int, width: int) -> Architecture:
     return Architecture((*layers, GlobalPool(), Dense(1000)), (height, width, 3))
 
 
-@jax.jit
+@compilation.jit
 def _features(weights: Folded, images: Array) -> Array:
     def step(placed: Placed, x: Array) -> Array:
         if isinstance(placed.layer, BatchNorm | Dense):  # folded, and ImageNet's own classes

@@ -9,6 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from depthjax import compilation
+
 Maps = Float[Array, "height width batch channels"]
 
 # "native" is XLA's own convolution and pooling; "matmul" is the form tuned for CPUs.
@@ -48,7 +50,7 @@ def separably(down: np.ndarray, across: np.ndarray, x: Array) -> Array:
     return along_width(across, along_height(down, x))
 
 
-@jax.jit  # or each eager call would compile its branches anew
+@compilation.jit  # or each eager call would compile its branches anew
 def settled(x: Array) -> Array:
     """`x`, which a CPU computes once and in long rows.
 

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
+from depthjax import compilation
 from depthjax.training.layout import Layout
 from depthjax.training.model import Classifier, Variables
 from depthjax.training.step import SeedArgs, State, TrainStep
@@ -46,7 +47,7 @@ class Compiled:
                 mapped, mesh=_mesh(layout), in_specs=specs, out_specs=P("seeds"), check_vma=False
             )
         is_hasty = hasty and jax.default_backend() == "cpu"
-        self.jitted = jax.jit(
+        self.jitted = compilation.jit(
             mapped,
             donate_argnums=donate,
             out_shardings=_by_seeds(layout),
@@ -170,10 +171,10 @@ def narrowed(tree: Any, places: np.ndarray, layout: Layout) -> Any:
     """Each device keeps the seeds at its row of `places`, and passes nothing to another."""
     spec = P("seeds")
     taken = jax.shard_map(_taken, mesh=_mesh(layout), in_specs=spec, out_specs=spec)
-    return jax.jit(taken)(tree, send(places.ravel().astype(np.int32), layout))
+    return compilation.jit(taken)(tree, send(places.ravel().astype(np.int32), layout))
 
 
-@jax.jit
+@compilation.jit
 def _taken(tree: Any, places: Array) -> Any:
     return jax.tree.map(lambda leaf: leaf[places], tree)
 

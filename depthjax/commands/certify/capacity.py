@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from depthjax import bounds
+from depthjax import bounds, compilation
 from depthjax.architecture.shapes import Architecture
 from depthjax.bounds import operators
 from depthjax.bounds.domain import NotApplicable
@@ -126,5 +126,5 @@ class _Bounds:
         return np.minimum(error * self.record.train_size / self.size, 1)
 
 
-_log_best_margin_bound = jax.jit(bounds.log_best_margin_bound)
-_log_rademacher = jax.jit(bounds.log_network_rademacher, static_argnums=0)
+_log_best_margin_bound = compilation.jit(bounds.log_best_margin_bound)
+_log_rademacher = compilation.jit(bounds.log_network_rademacher, static_argnums=0)

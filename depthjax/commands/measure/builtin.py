@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from flax import traverse_util
 
-from depthjax import bounds, host, measures
+from depthjax import bounds, compilation, host, measures
 from depthjax.architecture import counts
 from depthjax.bounds import operators, rademacher, vc
 from depthjax.bounds.domain import NotApplicable
@@ -118,7 +117,7 @@ def _disagreement(run: RunContext) -> float:
     return float(np.mean([np.mean(own != other) for other in others]))
 
 
-_log_rademacher = jax.jit(bounds.log_network_rademacher, static_argnums=0)
+_log_rademacher = compilation.jit(bounds.log_network_rademacher, static_argnums=0)
 _log_betti = functools.cache(bounds.log_network_betti)
 
 BUILT_IN = {

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from depthjax import bounds, losses
+from depthjax import bounds, compilation, losses
 from depthjax.architecture.layers import Dense
 from depthjax.architecture.shapes import Placed
 from depthjax.nn.network import apply_layer
@@ -116,7 +116,7 @@ class Posterior:
     def errors(member: SeedState) -> int:
         return int(member.notes["sampled"][1])
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(compilation.jit, static_argnums=0)
     def _one_each(
         self, params: Any, fitted: Any, stored: Array, rows: Array, seed: Array, part: int
     ) -> Array:
