@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from depthjax.data import load
+from depthjax.data import load, neighbours
 from depthjax.data.copies import find_copies
 
 
@@ -94,3 +94,24 @@ def test_real_test_sets_have_few_near_copies(real_data):
     for source in ("digits", "mnist", real_data / "usps" / "usps.npz"):
         dataset = load(source)
         assert find_copies(dataset.test.images[:2000], dataset.train.images).near.mean() < 0.005
+
+
+@pytest.mark.parametrize(("flip", "shift"), [(True, 0), (False, 2), (True, 1)])
+def test_mirrored_and_shifted_images_are_copies_if_training_makes_them(flip, shift):
+    images = np.random.default_rng(0).integers(256, size=(400, 24, 24, 3), dtype=np.uint8)
+    moved = np.pad(images[:100, :, :: -1 if flip else 1], [(0, 0), (shift, 0), (0, shift), (0, 0)])
+    moved, augment = moved[:, :24, shift:], ["flip"] * flip + ["shift"] * bool(shift)
+    assert not np.any(find_copies(moved, images))
+    assert find_copies(moved, images, augment=augment).near.mean() > 0.95
+    near = find_copies(np.concatenate([images, moved]), augment=augment).near
+    assert not near[:400].any() and near[400:].mean() > 0.95
+
+
+def test_a_large_set_is_searched_in_parts_and_still_shows_its_copies(monkeypatch):
+    monkeypatch.setattr(neighbours, "_EXHAUSTIVE", 1000)
+    monkeypatch.setattr(neighbours, "_LEAF", 500)
+    x = points(4000, 20)
+    copies = x[:200] + 0.02 * points(200, 20, 1)
+    assert find_copies(copies, x).near.mean() > 0.97 and not find_copies(x[:99], x[99:]).near.any()
+    near = find_copies(np.concatenate([x, copies])).near
+    assert not near[:4000].any() and near[4000:].mean() > 0.97
