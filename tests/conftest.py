@@ -40,6 +40,7 @@ def private_cache(tmp_path_factory):
     cache = tmp_path_factory.getbasetemp().parent / "depthjax-cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DEPTHJAX_CACHE", str(cache))
+        patch.setenv("DEPTHJAX_STATE", str(tmp_path_factory.mktemp("state")))
         patch.setenv("DEPTHJAX_MIRROR", "http://127.0.0.1:9")
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("no_proxy", "127.0.0.1")

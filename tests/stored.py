@@ -66,7 +66,7 @@ def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watc
         trials=[],
         report=config.setup.report,
     )
-    folder.outputs.write({"manifest.json": files.sealed(manifest)})
+    folder.outputs.write({"manifest.json": files.sealed(manifest)}, "config")
     return folder, manifest
 
 

@@ -17,9 +17,8 @@ from depthjax.cli.process import Answer, show, working
 def bounds(
     config: ConfigFile,
     epsilon: Annotated[float, Option(help="The true error that is wanted, ε.")] = 0.1,
-    gamma: Annotated[float, Option(help="Sets both --slack and --margin.")] = 0.5,
-    slack: Annotated[float | None, Option(help="The γ of Kabkab's Theorem 1.")] = None,
-    margin: Annotated[float | None, Option(help="The γ of Sun's margin bound.")] = None,
+    slack: Annotated[float, Option(help="The γ of Kabkab's Theorem 1.")] = 0.5,
+    margin: Annotated[float, Option(help="The γ of Sun's margin bound.")] = 0.5,
     delta: Annotated[float, Option(help="The probability of failure, δ.")] = 0.05,
     tau: Annotated[float, Option(help="Twice the total variation of a shift, τ.")] = 0.02,
     l1_limit: Annotated[
@@ -35,7 +34,7 @@ def bounds(
         from depthjax.commands.bounds import Options, tabulate
         from depthjax.config.loading import parse_overrides, read_config
 
-        options = Options(epsilon, gamma, delta, tau, l1_limit, size, slack, margin)
+        options = Options(epsilon, delta, tau, l1_limit, size, slack, margin)
         checked = read_config(config, parse_overrides(assignments or []))
         answer = tabulate(checked, options, figure)
     show(answer, as_json, _print_bounds)

@@ -20,7 +20,7 @@ from depthjax.data import preprocess
 from depthjax.errors import InputError, require
 from depthjax.experiment.job import Job
 from depthjax.experiment.plan import resolve
-from depthjax.store import files
+from depthjax.store import outputs
 from depthjax.store.folder import RunFolder
 
 _USUAL_LIMIT, _FIGURE = 10.0, "figures/theory.png"
@@ -29,20 +29,17 @@ _USUAL_LIMIT, _FIGURE = 10.0, "figures/theory.png"
 @dataclass(frozen=True)
 class Options:
     epsilon: float = 0.1
-    gamma: float = 0.5
     delta: float = 0.05
     tau: float = 0.02
     l1_limit: float | None = None
     size: int | None = None
-    slack: Any = None  # Theorem 1's γ
-    margin: Any = None  # Sun's; `gamma` stands for whichever is not given
+    slack: float = 0.5  # Theorem 1's γ
+    margin: float = 0.5  # Sun's γ
 
     def __post_init__(self) -> None:
         require(0 < self.epsilon <= 1, "--epsilon", self.epsilon, "above 0 and at most 1")
-        for name in ("gamma", "slack", "margin"):
-            if (value := getattr(self, name)) is None:
-                object.__setattr__(self, name, value := self.gamma)
-            require(0 < value <= 1, f"--{name}", value, "above 0 and at most 1")
+        require(0 < self.slack <= 1, "--slack", self.slack, "above 0 and at most 1")
+        require(0 < self.margin <= 1, "--margin", self.margin, "above 0 and at most 1")
         require(0 < self.delta < 1, "--delta", self.delta, "between 0 and 1")
         require(0 <= self.tau <= 2, "--tau", self.tau, "from 0 to 2")
         limit, size = self.l1_limit, self.size
@@ -52,6 +49,8 @@ class Options:
 
 def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str, Any]:
     """Each distinct network is taken at the largest training size that the config gives it."""
+    if figure:
+        outputs.check_file(figure, "bounds")
     largest: dict[Architecture, Job] = {}
     for job in (planned.first for planned in resolve(config).cells):
         architecture = job.bundle.architecture
@@ -76,9 +75,9 @@ def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str,
     folder = Path("runs", config.name)
     drawn = theory.draw_bounds(found, path := figure or folder / _FIGURE)
     if figure:
-        files.write(figure, drawn)
+        outputs.write_file(figure, drawn, "bounds")
     else:
-        RunFolder(folder).outputs.write({_FIGURE: drawn})
+        RunFolder(folder).outputs.write({_FIGURE: drawn}, "bounds")
     return {"options": asdict(options), "networks": found, "figure": str(path)}
 
 

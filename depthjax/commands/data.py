@@ -10,11 +10,14 @@ from depthjax.data.copies import find_copies
 from depthjax.data.dataset import UNLABELLED, Dataset
 from depthjax.data.sources import load
 from depthjax.errors import InputError
+from depthjax.store import outputs
 
 _COLUMNS, _ROWS = 10, 40
 
 
 def describe(source: str, sheet: Path | None = None, **options: Any) -> dict[str, Any]:
+    if sheet:
+        outputs.check_file(sheet, "data")
     dataset = load(source, **options)
     splits = {
         name: {
@@ -87,4 +90,4 @@ def _contact_sheet(dataset: Dataset, path: Path) -> None:
             axes.imshow(strip.reshape(len(strip), -1, strip.shape[3]), "gray", vmin=0, vmax=1)
             axes.set_axis_off()
             axes.text(-0.01, 0.5, classes[label], ha="right", va="center", transform=axes.transAxes)
-        style.save_as(figure, path)
+        outputs.write_file(path, style.render(figure, style.kind_of(path)), "data")

@@ -1,56 +1,47 @@
 """Summing runs up: what `run` and `report` print, and the files that they leave."""
 
-import contextlib
 import itertools
-import json
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import depthjax
-from depthjax import host
 from depthjax.commands.certify import certificates
 from depthjax.commands.measure import compute
 from depthjax.commands.measure.context import MeasureContext
-from depthjax.errors import InputError, StorageError
+from depthjax.errors import InputError
 from depthjax.report import complexity, gathering, notices, tables
 from depthjax.report.contrasts import Contrasts
 from depthjax.report.results import Results
-from depthjax.store import files, run_ids
+from depthjax.store import outputs
 from depthjax.store import tables as csv_tables
 from depthjax.store.folder import RunFolder
+from depthjax.store.outputs import Contents
 from depthjax.store.reader import RunReader
 from depthjax.store.records import Manifest
 
 Place = str | os.PathLike[str]
 _MOST_CERTIFIED = 40  # cells
+_ATTEMPTS = 3  # at drawing a report whose results keep changing
+_ELSEWHERE = "report --out"  # the owner of a report outside a run folder
 
 
 def summarise(folder: RunFolder, manifest: Manifest, *, write: bool) -> dict[str, Any]:
-    """What a config's runs come to. With `write`, also report.html, its figures and its tables."""
+    """Return what `run` prints about a config's runs. With `write`, also write the report."""
     results = Results(folder, manifest)
     answer = _answer(results, folder, None)
     if not write:
         return answer
-    with contextlib.suppress(OSError, ValueError):
-        return answer | json.loads(_memo(folder, manifest).read_bytes())
-    before = set(answer) - {"notices"}
-    made = _page(results, answer, folder, examples=manifest.report.examples)
-    folder.outputs.write(made, group="report")
-    answer |= {"report": str(folder.path / "report.html"), "files": list(made)}
-    is_settled = not (answer["unfinished"] or manifest.report.examples or manifest.report.style)
-    if is_settled:  # the page then follows from the folder alone
-        added = {key: value for key, value in answer.items() if key not in before}
-        with contextlib.suppress(StorageError):
-            files.write(_memo(folder, manifest), files.to_json(added))
-    return answer
-
-
-def _memo(folder: RunFolder, manifest: Manifest) -> Path:
-    """Where the cache has what the page found, if no file has changed since it was drawn."""
-    stamp = [depthjax.__version__, str(folder.path), files.sealed(manifest), folder.stamp()]
-    return host.cache() / "reports" / f"{run_ids.digest(stamp)}.json"
+    page = _page(results, answer, folder, examples=manifest.report.examples)
+    with folder.outputs.locked():
+        if folder.latest().config != manifest.config:
+            answer["notices"].append(
+                "No report was written, since another config has been run in this folder meanwhile."
+            )
+            return answer
+        folder.outputs.write(page, outputs.REPORT, replace_all=True)
+    return answer | {"report": str(folder.path / "report.html"), "files": list(page)}
 
 
 def report(
@@ -62,28 +53,56 @@ def report(
     examples: bool | None = None,
 ) -> dict[str, Any]:
     """Write the tables and the page, for a folder's latest config or for all runs."""
-    folders = [RunFolder(path) for path in dict.fromkeys(RunFolder(p).path for p in paths)]
+    folders, target = _folders(paths, out)
+    everything = everything or len(folders) > 1
+
+    def read() -> tuple[Results, dict[str, str], list[str]]:
+        reader = RunReader(*folders)
+        manifest, warnings = gathering.manifest_of(reader, everything=everything)
+        return Results(reader, manifest), csv_tables.render(reader, manifest), warnings
+
+    # Drawing is slow, and `run` may go on meanwhile. So the tables are read again under the lock.
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        results, sheets, warnings = read()
+        answer = _answer(results, target, baseline)
+        answer["notices"] += warnings
+        with_examples = results.manifest.report.examples if examples is None else examples
+        page = _page(results, answer, target, examples=with_examples)
+        with target.outputs.locked():
+            now, current_sheets, _ = read()
+            is_training = now.unfinished and now.manifest.config == results.manifest.config
+            if current_sheets == sheets or is_training or not attempts_left:
+                _write(target, current_sheets, page, in_place=target in folders)
+                break
+    return answer | {"report": str(target.path / "report.html"), "files": list(page)}
+
+
+def _folders(paths: Sequence[Place], out: Place | None) -> tuple[list[RunFolder], RunFolder]:
+    """Return the folders to read and the one to write into, which may be among them."""
+    folders = {folder.path.resolve(): folder for folder in map(RunFolder, paths)}
+    if file := next((path for path in paths if RunFolder(path).path.is_file()), None):
+        raise InputError(
+            f"{file} is a file, but `report` reads run folders. To analyse a file of predictions, "
+            f"use: depthjax compare {shlex.quote(str(file))}"
+        )
     if len(folders) > 1 and out is None:
         raise InputError("A report on several folders needs --out DIR, to be written into.")
-    reader, target = RunReader(*folders), folders[0] if out is None else RunFolder(out)
-    if target.path.is_file():
-        raise InputError(f"{target.path} is a file, but --out should be a folder.")
-    if target.path not in [folder.path for folder in folders] and target.runs.ids():
+    target = RunFolder(paths[0] if out is None else out)
+    if target.path.resolve() in folders:
+        return list(folders.values()), folders[target.path.resolve()]
+    if target.runs.ids():
         raise InputError(f"{target.path} holds other runs, and their report. Choose another --out.")
-    target.outputs.check(["results.csv", "report.html"])
-    manifest, warnings = gathering.manifest_of(reader, everything=everything or len(folders) > 1)
-    results = Results(reader, manifest)
-    answer = _answer(results, target, baseline)
-    answer["notices"] += warnings
-    sheets = csv_tables.render(reader, manifest)
-    made = _page(
-        results, answer, target, examples=manifest.report.examples if examples is None else examples
-    )
-    with target.outputs.locked():
-        target.outputs.check([*sheets, *made])
-        target.outputs.write(sheets, group="tables")
-        target.outputs.write(made, group="report")
-    return answer | {"report": str(target.path / "report.html"), "files": list(made)}
+    target.outputs.check(["results.csv", "report.html"], _ELSEWHERE)
+    return list(folders.values()), target
+
+
+def _write(target: RunFolder, sheets: Contents, page: Contents, *, in_place: bool) -> None:
+    if in_place:
+        target.outputs.check(page, outputs.REPORT)
+        target.outputs.write(sheets, outputs.TABLES, replace_all=True)
+        target.outputs.write(page, outputs.REPORT, replace_all=True)
+    else:
+        target.outputs.write({**sheets, **page}, _ELSEWHERE, replace_all=True)
 
 
 def _answer(results: Results, target: RunFolder, baseline: str | None) -> dict[str, Any]:

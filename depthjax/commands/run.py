@@ -35,7 +35,7 @@ def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.Dat
         report: Whether to write report.html and the figures.
 
     Returns:
-        The config's tables.csv, with a row for each run and test set.
+        The config's results.csv, with a row for each run and test set.
 
     Raises:
         InputError: For a mistake in the config or the data, before anything is trained. A run
@@ -45,7 +45,7 @@ def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.Dat
         >>> import depthjax
         >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
         >>> results = depthjax.run(config, "runs/digits", report=False)
-        >>> tables.status.tolist(), bool(tables.test_error[0] < 0.1)
+        >>> results.status.tolist(), bool(results.test_error[0] < 0.1)
         (['ok'], True)
     """
     folder, manifest = carry_out(read_config(config), out, report=report)
@@ -55,7 +55,7 @@ def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.Dat
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """A folder's tables.csv.
+    """A folder's results.csv.
 
     Args:
         folder: A run folder, or one that `depthjax report --out` wrote.
@@ -70,7 +70,7 @@ def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
         >>> depthjax.load_results("runs/digits").steps.tolist()
         [100]
     """
-    path = RunFolder(folder).path / "tables.csv"
+    path = RunFolder(folder).path / "results.csv"
     try:
         return tables.from_csv(path)
     except (OSError, ValueError) as error:

@@ -5,7 +5,7 @@ import numpy as np
 from depthjax.commands import divergence
 from depthjax.experiment.plan import Plan
 from depthjax.experiment.subsets import Subset
-from depthjax.store import files, run_ids
+from depthjax.store import files, outputs, run_ids
 from depthjax.store.folder import RunFolder
 
 _SIZE, _REPEATS = 1000, 3
@@ -36,4 +36,4 @@ def measure(plan: Plan, folder: RunFolder) -> None:
                 "backward": divergence.estimates(b, a, size, _REPEATS).mean(0),
             }
     estimates = {"key": key, "size": size, "k": divergence.KS, "pairs": found}
-    folder.outputs.write({"divergences.json": files.sealed(estimates, 1)})
+    folder.outputs.write({"divergences.json": files.sealed(estimates, 1)}, outputs.CONFIG)

@@ -1,22 +1,24 @@
 """What a folder says of a config: the config itself, the user's code, its manifest and tables."""
 
+import shlex
 import threading
 import time
 from typing import Any
 
 import tomli_w
 
+from depthjax import host
 from depthjax.config.cells import plain
 from depthjax.experiment import tuning
 from depthjax.experiment.job import Job
 from depthjax.experiment.plan import Plan
 from depthjax.experiment.runner import Executor
-from depthjax.store import files, run_ids, tables
+from depthjax.store import files, outputs, run_ids, tables
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Listing, Manifest
 
 # Checked before anything trains. The rest of a report's names are checked when it is written.
-_TABLES = ("manifest.json", "results.csv", "tuning.csv", "curves.csv", "divergences.json")
+_TABLES = ("results.csv", "tuning.csv", "curves.csv")
 _REPORT = ("report.html", "tables/results.md", "tables/results.tex", "figures/errors.png")
 
 
@@ -25,7 +27,11 @@ class Publisher:
 
     def __init__(self, plan: Plan, folder: RunFolder, *, report: bool, tested: bool = True) -> None:
         self.plan, self.folder, self.tested = plan, folder, tested
-        folder.create([*_TABLES, *_REPORT] if report else _TABLES)
+        self._will_report = report
+        folder.check_format()
+        folder.outputs.check(["manifest.json", "divergences.json"], outputs.CONFIG)
+        folder.outputs.check(_TABLES, outputs.TABLES)
+        folder.outputs.check(_REPORT if report else [], outputs.REPORT)
         config = plan.config
         written = {"data_folder": None} | plain(config.written)
         text = tomli_w.dumps(_tables(written | {"data_folder": str(config.data_folder)}))
@@ -37,19 +43,30 @@ class Publisher:
         self.executor = Executor(folder.runs, config.setup.compute, self.home, self._now_and_then)
 
     def publish(self) -> Manifest:
+        """Write the manifest and the tables, and remove a report that no longer matches them."""
+        manifest = self._write()
+        if self.folder.outputs.remove_stale_report() and not self._will_report:
+            host.console.print(
+                "Removed the report, since the results have changed. To draw it again: "
+                f"depthjax report {shlex.quote(str(self.folder.path))}"
+            )
+        return manifest
+
+    def _write(self) -> Manifest:
         with self.folder.outputs.locked():
             manifest = self._manifest()
             kept = self._kept | {"manifest.json": (sealed := files.sealed(manifest, 1))}
             kept = {f"{self.home}/{name}": text for name, text in kept.items()}
-            self.folder.outputs.write(kept | {"manifest.json": sealed})
-            self.folder.outputs.write(tables.render(self.folder, manifest), "tables")
+            self.folder.outputs.write(kept | {"manifest.json": sealed}, outputs.CONFIG)
+            sheets = tables.render(self.folder, manifest)
+            self.folder.outputs.write(sheets, outputs.TABLES, replace_all=True)
         return manifest
 
     def _now_and_then(self) -> None:
         """Publishing takes at most a twentieth of the time."""
         if (started := time.monotonic()) >= self._next and self._lock.acquire(blocking=False):
             try:
-                self.publish()
+                self._write()
                 self._next = started + max(1, 20 * (time.monotonic() - started))
             finally:
                 self._lock.release()

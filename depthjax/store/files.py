@@ -89,12 +89,16 @@ def read(path: Path, kind: type[T]) -> T:
         raise DamagedError(f"{path} is damaged ({where}: {error['msg']}).") from None
 
 
-def checksum_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def sha256(content: bytes | str) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+def checksum_of(content: bytes | str) -> str:
+    return sha256(content)[:16]
 
 
 def _checksum(content: dict[str, Any]) -> str:
-    return checksum_of(json.dumps(content, sort_keys=True).encode())
+    return checksum_of(json.dumps(content, sort_keys=True))
 
 
 class DamagedError(InputError):

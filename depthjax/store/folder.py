@@ -8,7 +8,6 @@ runs/                         see `runs.py`
 
 import contextlib
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +23,10 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         self.runs, self.outputs = RunStore(self.path / "runs"), Outputs(self.path)
 
-    def create(self, names: Iterable[str]) -> None:
-        """Make the folder, if this version can add to it, and these names are free or ours."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, but a run needs a folder.")
+    def check_format(self) -> None:
+        """Raise InputError if a newer depthjax wrote the folder, so that nothing is added to it."""
         with contextlib.suppress(files.DamagedError):
             files.read_json(self.path / "manifest.json")
-        with files.writing(self.path):
-            self.outputs.check(names)
-            self.path.mkdir(parents=True, exist_ok=True)
 
     def latest(self) -> Manifest:
         """The config that was run last."""
@@ -51,15 +45,6 @@ class RunFolder:
             with contextlib.suppress(files.DamagedError):
                 if (manifest := files.read(path, Manifest)) not in found:
                     found.append(manifest)
-        return found
-
-    def stamp(self) -> list[tuple[str, int, int]]:
-        """It changes when any file does, save locks and the ledger, which a rerun may touch."""
-        paths = (path for path in sorted(self.path.rglob("[!.]*")) if path.name != "lock")
-        found = []
-        for path in filter(Path.is_file, paths):
-            with contextlib.suppress(FileNotFoundError):  # another process is writing
-                found.append((str(path), path.stat().st_size, path.stat().st_mtime_ns))
         return found
 
     def divergences(self) -> dict[str, Any]:

@@ -1,127 +1,198 @@
-"""The files that sum a folder's runs up. None of the user's own is ever overwritten.
+"""Write a command's output files without replacing any file that is not its own.
 
-A ledger has the checksum of each file that we wrote. One that is not in it is the user's, and is
-refused. One that has changed since, by an edit or by damage, is kept under another name.
+A folder of outputs has a ledger with the checksum and the owner of each file. A file that is not
+in the ledger, or that has another owner, is refused. One that has changed since it was written is
+kept under another name. A single file outside such a folder is noted in the user's history.
 """
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from filelock import FileLock
-from pydantic import Field
 
 from depthjax import host
 from depthjax.errors import InputError
-from depthjax.store import files
+from depthjax.store import files, history
 from depthjax.store.records import Manifest, Stored
 
+Contents = Mapping[str, bytes | str]
+
+# The owners of manifest.json, results.csv and report.html, which several commands write.
+CONFIG, TABLES, REPORT = "config", "tables", "report"
 _LEDGER = ".written.json"
-_ANY = "any"  # in place of a checksum: format 1 kept none
-_PLACES = ("*.csv", "*.json", "report.html", "figures/*", "tables/*", "configs/*/**/*")
-_FORMAT_1 = (
-    *("manifest.json", "results.csv", "tuning.csv", "divergences.json", "advice.json"),
-    *("figures/advice.png", "figures/advice.pdf", "figures/theory.png"),
+_USUAL_PLACES = (
+    *("*.csv", "*.json", "report.html"),
+    *("figures/*", "tables/*", "predictions/*", "configs/*/**/*"),
 )
 
 
+def check_file(path: str | os.PathLike[str], command: str) -> Path:
+    """Return the full path of a file that the user has named, if `command` may write it."""
+    path = Path(path).expanduser().resolve()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if path.exists() and not (path.is_file() and _was_written_by(path, command)):
+        raise InputError(
+            f"{path} exists, and is not an earlier output of `{command}`. depthjax does not "
+            "overwrite it. Name another file, or delete that one."
+        )
+    return path
+
+
+def write_file(path: str | os.PathLike[str], content: bytes | str, command: str) -> None:
+    """Write a file that the user has named. Call `check_file` before the work, to fail early."""
+    path = check_file(path, command)
+    if folder := _folder_around(path):
+        folder.write({path.relative_to(folder.path).as_posix(): content}, command)
+    else:
+        history.add("outputs", [command, path.name, files.checksum_of(content)])
+        files.write(path, content)
+
+
+def _was_written_by(path: Path, command: str) -> bool:
+    if folder := _folder_around(path):
+        return folder.owns(path.relative_to(folder.path).as_posix(), command)
+    return history.contains("outputs", [command, path.name, _checksum(path)])
+
+
+def _folder_around(path: Path) -> "Outputs | None":
+    return next((Outputs(parent) for parent in path.parents if (parent / _LEDGER).exists()), None)
+
+
+def _checksum(path: Path) -> str | None:
+    with files.writing(path):
+        return files.checksum_of(path.read_bytes()) if path.exists() else None
+
+
 class _Ledger(Stored):
-    """A file has its checksums from before and after the last write, which a crash may cut."""
+    """The files that depthjax has written into a folder."""
 
-    checksums: dict[str, list[str]] = Field(default_factory=dict)
-    groups: dict[str, list[str]] = Field(default_factory=dict)
-
-
-class _ReportIndex(Stored):
-    files: list[str]
+    checksums: dict[str, list[str]]  # after and before the last write, which a crash may cut
+    groups: dict[str, list[str]]  # the files of each owner
+    report_is_stale: bool = False  # whether the tables have changed since the report was written
 
 
 class Outputs:
+    """The output files in one folder. An `owner` is usually the name of a command."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = FileLock(path / ".lock")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other processes from writing. It may be nested."""
+        """Keep other processes from writing. Calls may be nested."""
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             with self._lock:
                 yield
 
-    def check(self, names: Iterable[str]) -> None:
-        """Refuse if one of these names is taken by a file of the user's."""
-        ours = self._ledger().checksums
-        for name in names:
-            if name not in ours and (self.path / name).exists():
+    def owns(self, name: str, owner: str) -> bool:
+        """Return whether the file is exactly as `owner` wrote it."""
+        ledger = self._ledger()
+        is_unchanged = _checksum(self.path / name) in ledger.checksums.get(name, ())
+        return is_unchanged and name in ledger.groups.get(owner, ())
+
+    def check(self, names: Iterable[str], owner: str) -> None:
+        """Raise InputError if one of these names is taken by the user or by another owner."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, but should be a folder.")
+        ledger = self._ledger()
+        owners = {name: group for group, owned in ledger.groups.items() for name in owned}
+        for name in (name for name in names if (self.path / name).exists()):
+            if name not in ledger.checksums or owners.get(name, owner) != owner:
+                writer = "another command wrote" if name in owners else "depthjax did not write"
                 raise InputError(
-                    f"{self.path} holds a {name} that depthjax did not write. Move that file, or "
-                    "choose another folder."
+                    f"{self.path} holds a {name} that {writer}. Move that file, or choose another "
+                    "folder."
                 )
 
-    def write(self, made: Mapping[str, bytes | str], group: str | None = None) -> None:
-        """Write the files, and remove those that `group` had last time and now lacks."""
-        contents = {n: c.encode() if isinstance(c, str) else c for n, c in made.items()}
+    def write(self, contents: Contents, owner: str, *, replace_all: bool = False) -> None:
+        """Write files by their names. With `replace_all`, remove the owner's other files."""
         with self.locked():
-            self.check(contents)
-            ledger = self._ledger()
-            stale = [name for name in ledger.groups.get(group or "", []) if name not in made]
-            checksums, changed = dict(ledger.checksums), []
+            self.check(contents, owner)
+            old = self._ledger()
+            owned = old.groups.get(owner, [])
+            dropped = [name for name in owned if name not in contents] if replace_all else []
+            removed = [name for name in dropped if self._is_inside(name)]
+            checksums, changed = dict(old.checksums), list(removed)
             for name, content in contents.items():
-                found, new = self._checksum(name), files.checksum_of(content)
+                found, new = _checksum(self.path / name), files.checksum_of(content)
+                checksums[name] = [new, found] if found and found != new else [new]
                 if found != new:
                     changed.append(name)
-                    self._keep_if_changed(name, found, ledger)
-                checksums[name] = [new, found] if found and found != new else [new]
-            for name in stale:
-                if self._is_as_written(name, self._checksum(name), ledger):
-                    (self.path / name).unlink()
-                    del checksums[name]
-            groups = ledger.groups | ({group: list(made)} if group else {})
-            if (updated := _Ledger(checksums=checksums, groups=groups)) != ledger or changed:
-                files.write(self.path / _LEDGER, files.sealed(updated))
             for name in changed:
+                self._keep_if_edited(name, old)
+            for name in removed:
+                (self.path / name).unlink(missing_ok=True)
+                checksums.pop(name, None)
+            groups = {key: sorted({*names} - {*contents}) for key, names in old.groups.items()}
+            groups[owner] = sorted({*owned, *contents} - {*dropped})
+            is_stale = old.report_is_stale or (owner == TABLES and bool(changed))
+            ledger = _Ledger(
+                checksums=checksums, groups=groups, report_is_stale=is_stale and owner != REPORT
+            )
+            if ledger != old:
+                files.write(self.path / _LEDGER, files.sealed(ledger))
+            for name in (name for name in contents if name in changed):
                 files.write(self.path / name, contents[name])
 
-    def _keep_if_changed(self, name: str, found: str | None, ledger: _Ledger) -> None:
-        if found and not self._is_as_written(name, found, ledger):
-            path = self.path / name
+    def remove_stale_report(self) -> bool:
+        """Remove the report if the tables have changed since. Return whether there was one."""
+        with self.locked():
+            ledger = self._ledger()
+            if is_stale := ledger.report_is_stale and bool(ledger.groups.get(REPORT)):
+                self.write({}, REPORT, replace_all=True)
+        return is_stale
+
+    def _is_inside(self, name: str) -> bool:
+        """A ledger that came with someone else's folder may name any path."""
+        return (self.path / name).parent.resolve().is_relative_to(self.path.resolve())
+
+    def _keep_if_edited(self, name: str, ledger: _Ledger) -> None:
+        path = self.path / name
+        if (found := _checksum(path)) and found not in ledger.checksums.get(name, ()):
             kept = path.replace(path.with_stem(f"{path.stem}.changed-{found[:6]}"))
             host.console.print(f"{path} was edited or damaged. It is kept as {kept.name}.")
 
-    def _is_as_written(self, name: str, found: str | None, ledger: _Ledger) -> bool:
-        return found is not None and bool({found, _ANY} & {*ledger.checksums.get(name, ())})
-
-    def _checksum(self, name: str) -> str | None:
-        path = self.path / name
-        return files.checksum_of(path.read_bytes()) if path.exists() else None
-
     def _ledger(self) -> _Ledger:
+        has_ledger = (self.path / _LEDGER).exists()
         try:
-            if (self.path / _LEDGER).exists():
+            if has_ledger:
                 return files.read(self.path / _LEDGER, _Ledger)
             files.read(self.path / "manifest.json", Manifest)
-            if files.read_json(self.path / "manifest.json")["format"] == 1:
-                return self._of_format_1()
         except files.DamagedError:
             has_runs = (self.path / ".lock").exists() and any(self.path.glob("runs/*/arrays.npz"))
-            if not has_runs and not (self.path / _LEDGER).exists():
-                return _Ledger()
-        return self._unsure()
+            if not (has_ledger or has_runs):
+                return _Ledger(checksums={}, groups={})
+        return self._rebuilt_ledger()
 
-    def _unsure(self) -> _Ledger:
-        """For a folder of ours whose ledger is lost: any of these may be ours, or be edited."""
-        paths = (path for place in _PLACES for path in self.path.glob(place) if path.is_file())
-        return _Ledger(checksums={path.relative_to(self.path).as_posix(): [] for path in paths})
+    def _rebuilt_ledger(self) -> _Ledger:
+        """Stand in for a lost ledger. A file that may be the user's counts as edited."""
+        paths = (path for place in _USUAL_PLACES for path in self.path.glob(place))
+        names = [path.relative_to(self.path).as_posix() for path in paths if path.is_file()]
+        groups = outputs_without_ledger(self.path)
+        known = {name: [_checksum(self.path / name) or ""] for g in groups.values() for name in g}
+        if "report.html" in names and not groups.get(REPORT):
+            groups[REPORT] = ["report.html"]
+        return _Ledger(checksums={name: [] for name in names} | known, groups=groups)
 
-    def _of_format_1(self) -> _Ledger:
-        try:
-            report, unsure = files.read(self.path / ".report.json", _ReportIndex).files, {}
-        except files.DamagedError:
-            report, unsure = (
-                [],
-                self._unsure().checksums if (self.path / "report.html").exists() else {},
-            )
-        ours = {name: [_ANY] for name in (*_FORMAT_1, *report) if (self.path / name).exists()}
-        groups = {"report": report, "tables": ["results.csv", "tuning.csv"]}
-        return _Ledger(checksums=unsure | ours, groups=groups)
+
+def outputs_without_ledger(folder: Path) -> dict[str, list[str]]:
+    """Return the files that depthjax wrote into a folder of format 1, by their owners."""
+    try:
+        if files.read_json(folder / "manifest.json")["format"] != 1:
+            return {}
+    except files.DamagedError:
+        return {}
+    index = folder / ".report.json"
+    groups = {
+        "config": ["manifest.json", "divergences.json"],
+        "tables": ["results.csv", "tuning.csv"],
+        "advise": ["advice.json", "figures/advice.png", "figures/advice.pdf"],
+        "bounds": ["figures/theory.png"],
+        "report": files.read_json(index)["files"] if index.exists() else [],
+    }
+    return {owner: [n for n in names if (folder / n).exists()] for owner, names in groups.items()}

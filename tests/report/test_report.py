@@ -107,4 +107,4 @@ def test_the_bounds_command(cli, tmp_path):
     assert (tmp_path / found["figure"]).exists()
     write_config(tmp_path, tiny(model={"activation": "tanh", "units": 300, "depth": 301}))
     assert re.search(r"margin_bound +10\^\d+ bound, vacuous", cli("bounds", path).stdout)
-    assert "--gamma" in cli("bounds", path, "--gamma", 1.5, status=2).stderr
+    assert "--slack" in cli("bounds", path, "--slack", 1.5, status=2).stderr

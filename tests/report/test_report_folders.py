@@ -3,7 +3,7 @@ import shutil
 import pandas as pd
 import pytest
 from stored import store
-from support import ROOT, as_json, tiny, write_config
+from support import ROOT, as_json
 
 from depthjax.commands.report import summarise
 from depthjax.report.gathering import gather
@@ -26,7 +26,7 @@ def test_two_moved_folders_make_one_report(cli, tmp_path):
     before = sorted(tmp_path.glob("there/**/*"))
     assert "--out" in cli("report", "there/b", "there/a", status=2).stderr
     found = as_json(cli("report", "there/b", "there/a", "--out", "both", "--baseline", 3, "--json"))
-    rows = pd.read_csv(tmp_path / "both" / "tables.csv")
+    rows = pd.read_csv(tmp_path / "both" / "results.csv")
     assert list(rows)[:2] == ["model.depth", "run_id"]
     assert rows.groupby("model.depth", sort=False).size().to_dict() == {2: 5, 3: 5, 4: 5, 5: 3}
     assert [(row["cell"], row["against"], row["pairs"]) for row in found["comparisons"]] == [
@@ -82,7 +82,7 @@ def test_a_tuned_key_stays_tuned_until_a_config_sets_it(tmp_path):
     cases = [{"model.depth": depth, "train.warmup": depth} for depth in (2, 3)]
     folder, manifest = store(tmp_path / "a", {"seeds": 2, "cases": cases}, size=30)
     tuned = manifest.model_copy(update={"varied": ["model.depth"], "tuned": ["train.warmup"]})
-    folder.outputs.write({"manifest.json": files.sealed(tuned)})
+    folder.outputs.write({"manifest.json": files.sealed(tuned)}, "config")
     found = everything(folder)
     assert [cell["tuned"] for cell in found["cells"]] == [{"train.warmup": [d]} for d in (2, 3)]
     assert len(found["comparisons"]) == 1
@@ -125,22 +125,9 @@ def test_a_users_files_and_other_runs_are_safe_from_out(cli, tmp_path):
 
 def test_the_csv_files_have_their_columns(tmp_path):
     made = tables.render(*store(tmp_path, {"seeds": 2}, size=30, watched=True))
-    assert list(made) == ["tables.csv", "curves.csv"]
-    header, first, _ = made["tables.csv"].splitlines()
+    assert list(made) == ["results.csv", "curves.csv"]
+    header, first, _ = made["results.csv"].splitlines()
     assert header.endswith(",gap,parameters,test_loss,calibration_error")
     assert first.endswith(",77,0.5,0.1")
     header, *rows = made["curves.csv"].splitlines()
     assert header == "run_id,step,split,error,loss" and len(rows) == 12
-
-
-def test_a_rerun_draws_nothing_unless_a_file_has_changed(cli, tmp_path, monkeypatch):
-    drawn = []
-    monkeypatch.setattr(
-        "depthjax.report.figures.style.render", lambda *_: drawn.append(1) or b"image"
-    )
-    arguments = "run", write_config(tmp_path, tiny()), "--out", "out", "--json"
-    first, count = as_json(cli(*arguments)), len(drawn)
-    assert as_json(cli(*arguments)) == first and len(drawn) == count > 0
-    (tmp_path / "out" / "report.html").unlink()
-    assert as_json(cli(*arguments)) == first and len(drawn) == 2 * count
-    assert (tmp_path / "out" / "report.html").exists()

@@ -82,7 +82,8 @@ def advise(
     require(0 < budget < math.inf, "--budget", budget, "a positive number of minutes")
     name = short_name(source)
     folder, advised = RunFolder(out or Path("runs", f"advise-{name}")), f"{name}.toml"
-    folder.outputs.check([advised, "advice.json", "figures/advice.png", "figures/advice.pdf"])
+    written = [advised, "advice.json", "figures/advice.png", "figures/advice.pdf"]
+    folder.outputs.check(written, "advise")
     given = {"seeds": seeds, "data.source": source, "model.name": model}
     curve_plan = plan_curves(
         given, depths, feature_settings(features) | keys.flatten(settings or {})
@@ -119,13 +120,13 @@ def advise(
         text := curve_plan.advised(answer["best_depth"] or curve_plan.depths[0], size)
     ):
         answer["config"] = str(folder.path / advised)
-        folder.outputs.write(made | {advised: text})
+        folder.outputs.write(made | {advised: text}, "advise")
     if answer["depths"]:
         from depthjax.commands.advise.figure import draw_advice
 
         answer |= {"out": str(folder.path), "figure": str(folder.path / "figures" / "advice.png")}
         drawn = draw_advice(measured, target)
-        folder.outputs.write({**drawn, "advice.json": files.sealed(answer, 1)})
+        folder.outputs.write({**drawn, "advice.json": files.sealed(answer, 1)}, "advise")
     return json.loads(files.to_json(answer))
 
 

@@ -77,7 +77,7 @@ def measured(
     manifest, warnings = gathering.manifest_of(reader := RunReader(folder), everything=everything)
     if not (context := MeasureContext(reader, manifest, source, module)).runs:
         raise InputError(f"{folder.path} has no finished run to measure.")
-    folder.outputs.check([_FILE])
+    folder.outputs.check([_FILE], "measure")
     # Old values go first, and from every run, so that they never mix with those of newer code.
     if own := dict.fromkeys(wanted.keys() - BUILT_IN.keys()):
         for run_id in folder.runs.ids():
@@ -91,7 +91,7 @@ def measured(
     )
     columns = compute.columns({i: compute.take(context, i, wanted, folder) for i in run_ids})
     table = complexity.values(columns, list(context.runs)).reset_index()
-    folder.outputs.write({_FILE: _as_csv(table)})
+    folder.outputs.write({_FILE: _as_csv(table)}, "measure")
     results = Results(reader, manifest)
     return {
         "out": str(folder.path),

@@ -23,7 +23,7 @@ from depthjax.errors import InputError, require
 from depthjax.experiment.restore import Reloader
 from depthjax.experiment.trained import Trained, loaded
 from depthjax.measures import disagreement
-from depthjax.store import files, tables
+from depthjax.store import files, outputs, tables
 from depthjax.store.folder import RunFolder
 from depthjax.training import evaluation
 
@@ -64,14 +64,14 @@ def predict(
         >>> config = {"data.source": "digits", "model.name": "mlp", "train.steps": 100}
         >>> results = depthjax.run(config, "runs/digits", report=False)
         >>> found = depthjax.predict("runs/digits", "digits")
-        >>> bool(found["error"] == tables.test_error[0])
+        >>> bool(found["error"] == results.test_error[0])
         True
     """
     store, options, notes = RunFolder(folder), _options(settings or {}), list[str]()
     choice, reloader = choose(store, run), Reloader(store)
     trained, located = loaded(reloader, choice.run), locate(source, Path())
     own = (choice.run.source or {}).get("source")
-    target = _target(out, [located, own])
+    target = None if out is None else outputs.check_file(out, "predict")
     dataset = trained.read(located, **options)
     notes += dataset.notes
     examples, part = _examples(dataset, split, notes)
@@ -102,10 +102,10 @@ def predict(
     method = next((name for name, value in estimates.items() if value is not None), "")
     table = _table(examples, logits, trained.classes, fitted.temperature if fitted else 1.0)
     if target:
-        files.write(target, tables.to_csv(table))
+        outputs.write_file(target, tables.to_csv(table), "predict")
     else:
         target = store.path / (name := f"predictions/{short_name(source)}.csv")
-        store.outputs.write({name: tables.to_csv(table)})
+        store.outputs.write({name: tables.to_csv(table)}, "predict")
     counts = table["class"].astype(str).value_counts()
     answer = {
         "run_id": choice.run.run_id,
@@ -138,17 +138,6 @@ def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
     given = keys.nest(flat).get("data", {})
     checked = dict(keys.validate(Source, given | {"source": ""}, "data."))
     return {key: None if checked[key] == [] else checked[key] for key in given}
-
-
-def _target(out: str | os.PathLike[str] | None, sources: list[Any]) -> Path | None:
-    if out is None:
-        return None
-    path = Path(out).expanduser().resolve()
-    if path.exists() and not path.is_file():
-        raise InputError(f"--out is {out}, but should name a file, such as predictions.csv.")
-    if any(_is_same(path, source) for source in sources):
-        raise InputError(f"--out would overwrite the data in {out}. Name another file.")
-    return path
 
 
 def _is_same(source: Any, other: Any) -> bool:
