@@ -1,4 +1,4 @@
-"""Run folders: older formats, the user's own files, damage, and what a folder keeps."""
+"""Run folders: the user's own files, damage, and what a folder keeps."""
 
 import errno
 import json
@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from hypothesis import given as for_all
 from hypothesis import strategies as st
-from support import ROOT, as_json, in_process, tiny, write_config
+from support import as_json, in_process, tiny, write_config
 
 import depthjax
 from depthjax.commands import run_divergences
@@ -24,45 +24,6 @@ from depthjax.store.records import Failure
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.mark.parametrize("name", ["format_1", "format_2"])
-def test_a_folder_of_each_format_still_opens(name, cli, tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / name, tmp_path / "old")
-    stored, test = contents(folder / "runs"), load("digits", classes=[3, 8]).test
-    rows = pd.read_csv(folder / "results.csv", dtype={"run_id": str})
-    for row in rows.itertuples():
-        run = depthjax.load_run(folder, row.run_id)
-        assert (run.predict(test.images) != test.labels).mean() == pytest.approx(row.test_error)
-        given = run.data("train")
-        assert (run.predict(given.images) != given.labels).mean() == pytest.approx(row.train_error)
-        assert run.initial_variables["params"].keys() == {"conv1", "dense1"}
-    assert len(as_json(cli("report", folder, "--json"))["cells"]) == len(rows)
-    certified = depthjax.certify(folder)["rows"]
-    assert "certificate" in [row["kind"] for row in certified if row["method"] == "pac_bayes"]
-    said = cli("run", folder / "config.toml", "--out", folder, "--no-report").stderr
-    assert "runs," not in said and "damaged" not in said
-    again = pd.read_csv(folder / "results.csv", dtype={"run_id": str})
-    pd.testing.assert_frame_equal(again[rows.columns], rows)
-    assert stored.items() <= contents(folder / "runs").items()
-
-
-def test_a_format_1_checkpoint_resumes_and_its_users_module_is_checked(cli, tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "format_1_unfinished", tmp_path / "old")
-    test = load("digits", classes=[3, 8]).test
-    assert (depthjax.load_run(folder, "1675").predict(test.images) == test.labels).all()
-    (held,) = (row for row in depthjax.certify(folder)["rows"] if "validation" in row["data"])
-    assert held["kind"] == "diagnostic" and "may hold copies" in held["reason"]
-    cases = "cases=[{model.name='mlp', model.depth=1}]"
-    found = cli(
-        "run", folder / "config.toml", "--out", folder, "--set", cases, "--no-report", "--json"
-    )
-    assert "resuming from step 1" in found.stderr
-    assert as_json(found)["rows"][0]["test_error"] == 1 / 70  # as in version 0.1.0
-    code = folder / "small_net.py"
-    code.write_text(code.read_text().replace("relu", "sigmoid"))
-    with pytest.raises(depthjax.InputError, match="has changed since"):
-        depthjax.load_run(folder, "1675")
 
 
 @pytest.mark.parametrize(
@@ -163,14 +124,6 @@ def test_damage_is_named_spares_the_other_runs_and_is_repaired(name, cli, train,
     assert f"{path} " in capsys.readouterr().err
     assert (tmp_path / "out" / "curves.csv").read_text() == curves
     assert not depthjax.certify(tmp_path / "out")["notices"]
-
-
-def test_a_format_1_test_file_whose_counts_disagree_gives_no_certificate(tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "format_1", tmp_path / "old")
-    (path,) = folder.glob("runs/6bd*/test-*")
-    path.write_text(path.read_text().replace('"size": 70', '"size": 170'))
-    found = depthjax.certify(folder, run="6bd")
-    assert not found["headlines"] and "counts disagree" in found["notices"][0]
 
 
 def test_a_lock_that_cannot_be_deleted_fails_no_run(train, monkeypatch):
