@@ -35,10 +35,10 @@ def _print_measures(answer: Answer, everything: bool) -> None:
     ranking = complexity.ranking_table(answer["complexity"])
     if ranking.rows:
         print_table(ranking.header, ranking.aligned(" "))
-        say(ranking.caption, "")
+        say(ranking.full_caption, "")
     else:
         print_table(["Measure", "Least", "Greatest"], _ranges(answer))
-        say("A ranking needs runs of two cells or more.", "")
+        say("A ranking needs runs of two cells or more, and a measure that varies.", "")
     if (missing := complexity.missing_table(answer["missing_measures"])).rows:
         print_table(missing.header, missing.rows)
         say("")

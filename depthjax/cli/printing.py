@@ -1,4 +1,4 @@
-"""Lines, tables and numbers for people to read."""
+"""Printing lines, tables and numbers in the terminal."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -24,6 +24,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def magnitude(row: dict[str, Any]) -> str:
+    """Format a bound's value, as a power of ten if it is too large for a float."""
     if row["value"] is None:
         return f"10^{row['log10']:,.0f}"
     return f"{row['value']:,.0f}" if 1e3 <= row["value"] < 1e7 else f"{row['value']:.3g}"

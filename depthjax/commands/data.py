@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from depthjax import host
 from depthjax.data.copies import find_copies
 from depthjax.data.dataset import UNLABELLED, Dataset
 from depthjax.data.sources import load
@@ -72,7 +73,7 @@ def _names(dataset: Dataset, copies: list[dict[str, Any]]) -> dict[str, dict[int
 
 def _contact_sheet(dataset: Dataset, path: Path) -> None:
     """A row of random training images for each of the first classes."""
-    from depthjax.report.figures import style
+    from depthjax.report.figures import fonts, style
 
     images, labels = dataset.train.images, dataset.train.labels
     if images.shape[1:3] == (1, 1) or images.shape[3] not in (1, 3):
@@ -90,4 +91,6 @@ def _contact_sheet(dataset: Dataset, path: Path) -> None:
             axes.imshow(strip.reshape(len(strip), -1, strip.shape[3]), "gray", vmin=0, vmax=1)
             axes.set_axis_off()
             axes.text(-0.01, 0.5, classes[label], ha="right", va="center", transform=axes.transAxes)
-        outputs.write_file(path, style.render(figure, style.kind_of(path)), "data")
+        outputs.write_file(path, style.render(figure, style.image_format(path)), "data")
+    for notice in fonts.notices(figure):
+        host.console.print(notice)

@@ -6,14 +6,14 @@ from depthjax.errors import InputError
 from depthjax.experiment.models import scaled
 from depthjax.experiment.restore import Reloader
 from depthjax.experiment.subsets import Subset
-from depthjax.report.figures.sheets import ACROSS, Mistake, Sheet, Strip
+from depthjax.report.figures.example_sheets import EXAMPLES_PER_ROW, ExampleRow, Mistake, Sheet
 from depthjax.report.results import Results, leading_cells
 from depthjax.store import weights
 from depthjax.store.records import Listing, Record, TestMetrics
 
 
 def example_sheets(results: Results) -> tuple[list[Sheet], list[str]]:
-    """One for each training set, from the first run of its leading cell; and what went wrong."""
+    """Return a sheet of one run for each training set, and a notice for each that failed."""
     rows = results.runs[results.runs.error.notna()]
     listings = {listing.run_id: listing for listing in results.manifest.runs}
     found, failures = [], []
@@ -31,36 +31,38 @@ def _sheet(results: Results, listing: Listing) -> Sheet:
     _, scaling = weights.from_arrays(folder.runs.arrays(record))
     reloader = Reloader(folder)
 
-    def strip(title: str, part: Subset, mistakes: list[Mistake]) -> Strip:
+    def row(title: str, part: Subset, mistakes: list[Mistake]) -> ExampleRow:
         inputs = np.asarray(scaled(part.device_data.stored[part.rows], scaling))
-        return Strip(title, inputs, [record.classes[label] for label in part.labels], mistakes)
+        return ExampleRow(title, inputs, [record.classes[label] for label in part.labels], mistakes)
 
     train = reloader.part(record, "train")
-    strips = [strip("Training examples", _sample(train), [])]
+    rows = [row("Training examples", _sample(train), [])]
     if picked := record.pick_to_learn:
-        places = {row: at for at, row in enumerate(train.rows.tolist())}
-        last = np.array([places[row] for row in picked.rows[-ACROSS:]], int)
-        strips.append(strip("The last that Pick-to-Learn picked", train[last], []))
+        places = {index: at for at, index in enumerate(train.rows.tolist())}
+        last = np.array([places[index] for index in picked.rows[-EXAMPLES_PER_ROW:]], int)
+        rows.append(row("The last that Pick-to-Learn picked", train[last], []))
     for name, key in listing.tests.items():
         if tested := results.reader.test(record.run_id, key):
             part = reloader.test_set(record, name, key)
             title = results.design.value_name("data.source", name)
-            strips.append(strip(f"Test examples of {title}", _sample(part), []))
+            rows.append(row(f"Test examples of {title}", _sample(part), []))
             if tested.wrong:
-                strips.append(strip(f"Mistakes on {title}", *_mistakes(part, tested, record)))
-    return Sheet(results.design.run_name(listing), strips)
+                rows.append(row(f"Mistakes on {title}", *_mistakes(part, tested, record)))
+    return Sheet(results.design.run_name(listing), rows)
 
 
 def _sample(part: Subset) -> Subset:
-    """The first example of each class, then the second, and so on."""
+    """Return the first example of each class, then the second, and so on."""
     order = np.argsort(part.labels, kind="stable")
     ranks = np.arange(len(order)) - np.searchsorted(part.labels[order], part.labels[order])
-    return part[order[np.argsort(ranks, kind="stable")[:ACROSS]]]
+    return part[order[np.argsort(ranks, kind="stable")[:EXAMPLES_PER_ROW]]]
 
 
 def _mistakes(part: Subset, tested: TestMetrics, record: Record) -> tuple[Subset, list[Mistake]]:
     confidences = tested.confidences or [None] * len(tested.wrong)
-    order = sorted(range(len(tested.wrong)), key=lambda at: -(confidences[at] or 0))[:ACROSS]
+    order = sorted(range(len(tested.wrong)), key=lambda at: -(confidences[at] or 0))[
+        :EXAMPLES_PER_ROW
+    ]
     wrong, names = part[np.array(tested.wrong)[order]], part.device_data.split.names
     found = []
     for at, row, label in zip(order, wrong.rows, wrong.labels, strict=True):

@@ -1,17 +1,15 @@
 """Summing runs up: what `run` and `report` print, and the files that they leave."""
 
-import itertools
 import os
 import shlex
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from depthjax.commands.certify import certificates
 from depthjax.commands.measure import compute
 from depthjax.commands.measure.context import MeasureContext
 from depthjax.errors import InputError
-from depthjax.report import complexity, gathering, notices, tables
+from depthjax.report import complexity, gathering, notices
 from depthjax.report.contrasts import Contrasts
 from depthjax.report.results import Results
 from depthjax.store import outputs
@@ -126,46 +124,16 @@ def _answer(results: Results, target: RunFolder, baseline: str | None) -> dict[s
 def _page(
     results: Results, answer: dict[str, Any], target: RunFolder, *, examples: bool
 ) -> dict[str, bytes | str]:
-    """The page's files. What only the page finds out is added to `answer`."""
+    """Return the report's files. The measures' ranking and the certificates join `answer`."""
     from depthjax.commands.examples import example_sheets
     from depthjax.report import page  # Matplotlib is slow to import
-    from depthjax.report.figures import scatter, sheets
-    from depthjax.report.figures.traces import Traces
-    from depthjax.report.figures.views import View, Views
 
-    manifest, traces, settings = results.manifest, Traces(results), {}
-    try:
-        settings = manifest.report.style_settings(
-            Path(manifest.base or results.reader.folders[0].path)
-        )
-    except InputError as error:
-        answer["notices"].append(f"{error} The figures have the usual style.")
-    if traces.lacking:
-        answer["notices"].append(
-            f"{len(traces.lacking)} of {len(traces.ids)} runs have no arrays.npz, so the margins "
-            "and batch losses leave them out."
-        )
-    answer["notices"] += notices.damage(traces.damaged)
-    columns = compute.for_report(MeasureContext(results.reader, manifest), target)
-    answer |= complexity.judged(results, columns)
+    measures = compute.for_report(MeasureContext(results.reader, results.manifest), target)
+    answer |= complexity.rank_measures(results, measures)
     answer["certificates"] = _certificates(results)
-    every = [
-        tables.grid(results),
-        *tables.of_answer(answer),
-        tables.certificates(answer["certificates"]),
-        complexity.ranking_table(answer["complexity"]),
-        complexity.missing_table(answer["missing_measures"]) if answer["complexity"] else None,
-    ]
-    views: Iterable[View] = itertools.chain(
-        Views(results, traces), scatter.views(results, columns, answer["complexity"])
-    )
-    if examples:
-        found, failures = example_sheets(results)
-        answer["notices"] += failures
-        every.append(sheets.mistakes(found))
-        views = itertools.chain(views, sheets.views(found, manifest.report.width))
-    shown = [table for table in every if table and table.rows]
-    return page.render(results, answer["notices"], shown, views, settings)
+    sheets, failures = example_sheets(results) if examples else ([], [])
+    answer["notices"] += failures
+    return page.render(results, answer, measures, sheets)
 
 
 def _certificates(results: Results) -> list[dict[str, Any]]:

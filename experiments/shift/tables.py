@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from depthjax.report.tabular import Tabular
+from depthjax.report.text_table import TextTable
 
 HOME = Path(__file__).parent
 ESTIMATES = {
@@ -65,7 +65,7 @@ if __name__ == "__main__":
     for make in (misses, ranks, every_case):
         header, body = make(measured)
         body = [[re.sub(r"-(?=\d+(\.|$))(?<!\w-)", "−", cell) for cell in row] for row in body]
-        made[make.__name__] = Tabular("", "", "", header, body).markdown()
+        made[make.__name__] = TextTable("", "", "", header, body).markdown()
     text = re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{made[found[1]]}<!-- end -->",

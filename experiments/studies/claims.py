@@ -15,7 +15,7 @@ import recipes
 import sun
 from evidence import HOME, Claim, Study
 
-from depthjax.report.tabular import Tabular
+from depthjax.report.text_table import TextTable
 
 JUDGES = {
     "sun": {
@@ -89,7 +89,7 @@ def account(study: Study) -> list[str]:
 
 
 if __name__ == "__main__":
-    made = {name: Tabular(name, "", "", *table).markdown() for name, table in tables().items()}
+    made = {name: TextTable(name, "", "", *table).markdown() for name, table in tables().items()}
     for page in (HOME.parents[1] / name for name in ("docs/claims.md", "README.md")):
         old = page.read_text(encoding="utf-8")
         pattern = r"<!-- ([\w ]+) -->\n.*?<!-- end -->"

@@ -11,7 +11,7 @@ from evidence import Study
 from depthjax import bounds
 from depthjax.experiment.trained import Trained
 from depthjax.report import complexity
-from depthjax.report.tables import number
+from depthjax.report.result_tables import number
 
 
 def inverse_beta(run: Trained) -> float:

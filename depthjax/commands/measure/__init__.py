@@ -98,7 +98,7 @@ def measured(
         "table": str(folder.path / _FILE),
         "asked": list(wanted),
         "rows": table.to_dict("records"),
-        **complexity.judged(results, columns),
+        **complexity.rank_measures(results, columns),
         "notices": notices.notices(results, []) + warnings,
     }
 

@@ -1,25 +1,29 @@
-"""How every figure looks, and how it is saved. None of it touches pyplot's global state."""
+"""The appearance of every figure, and how it is saved. Nothing here uses pyplot's global state."""
 
 import contextlib
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
+import matplotlib.figure
 from matplotlib import rcsetup, ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from rich.cells import cell_len
 
 from depthjax.errors import InputError
-from depthjax.store import files
+from depthjax.report.figures import fonts
 
-# Okabe and Ito's colours. Markers differ too, for print.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "osD^vP"
+# Petroff's ten colours for colour-blind readers, the darker ones first. Markers differ too.
+_COLOURS = (
+    *("#3f90da", "#bd1f01", "#ffa90e", "#832db6", "#717581"),
+    *("#e76300", "#b9ac70", "#92dadd", "#a96b59", "#94a4a2"),
+)
+_MARKERS = "osD^vPX*<>"
 _SETTINGS: dict[Any, Any] = {
     "axes.prop_cycle": rcsetup.cycler(color=_COLOURS),
     "font.size": 9,
@@ -44,73 +48,87 @@ _FIXED: dict[Any, Any] = {
     "axes.formatter.use_mathtext": False,
     "savefig.bbox": "standard",
 }
-_PANEL = 2.7  # inches across, unless a width is given
+
+
+class Figure(matplotlib.figure.Figure):
+    """A Matplotlib figure that finds fonts for its text, and that notebooks show without pyplot."""
+
+    def draw(self, renderer: Any) -> None:
+        fonts.add_fallbacks(self)
+        super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        with applied():
+            return render(self, "png")
+
+
+class NamedFigure(NamedTuple):
+    """A figure of the report, with its file name and the text that the page shows with it."""
+
+    name: str
+    title: str
+    figure: Figure
+    caption: str = ""
 
 
 @contextlib.contextmanager
 def applied(settings: Mapping[Any, Any] | None = None) -> Iterator[None]:
-    """Our look, with a style's `settings` laid over it."""
+    """Apply depthjax's Matplotlib settings, overridden by those of a user's style."""
     with mpl.rc_context({**_SETTINGS, **(settings or {}), **_FIXED}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # fonts.notices says it once
         yield
 
 
-def look(index: int, count: int = 1) -> dict[str, Any]:
-    """The colour and marker of one of `count` series."""
-    colours = mpl.rcParams["axes.prop_cycle"].by_key().get("color", _COLOURS)
+def series_style(index: int, count: int = 1) -> dict[str, Any]:
+    """Return the colour and marker of one of `count` series."""
+    colours = mpl.rcParams["axes.prop_cycle"].by_key().get("color", ())
+    if max(count, index + 1) > len(colours):
+        colours = _COLOURS
     colour = colours[index % len(colours)]
     if count > len(colours):
-        colour = mpl.colormaps["turbo"](0.05 + 0.9 * index / (count - 1))
+        colour = mpl.colormaps["viridis"](0.95 * index / (count - 1))
     return {"color": colour, "marker": _MARKERS[index % len(_MARKERS)]}
 
 
-def wrapped(text: str, inches: float, size: float = 1.0) -> str:
-    """In lines that fit, at `size` times the usual font size."""
-    return textwrap.fill(text, max(8, int(125 * inches / size / mpl.rcParams["font.size"])))
+def wrap(text: str, inches: float, size: float = 1.0) -> str:
+    """Break text into lines that fit the width, at `size` times the usual font size."""
+    letters = 125 * inches / size / mpl.rcParams["font.size"]
+    return textwrap.fill(text, max(8, int(letters * len(text) / max(cell_len(text), 1))))
 
 
-def tail(name: str, most: int = 14) -> str:
-    """The end of a long name, since paths differ there."""
+def shorten(name: str, most: int = 14) -> str:
+    """Keep only the end of a long name, since that is where paths differ."""
     return name if len(name) <= most else f"…{name[1 - most :]}"
 
 
-def panels(
+def panel_grid(
     titles: list[str], x: str, y: str, *, share: bool = True, width: float | None = None
 ) -> tuple[Figure, list[Axes]]:
-    """A grid with a panel for each title."""
+    """Return a figure with a panel for each title. `share` gives them one y scale."""
     count = len(titles)
     columns = count if count <= 3 else 2 if count == 4 else 3 if count % 3 == 0 else 4
     columns = min(columns, max(1, int(width / 1.6))) if width else columns
-    height = min(2.4, max(1.5, 0.6 * width / columns)) if width else 2.4
-    rows, width = math.ceil(count / columns), width or max(5.2, _PANEL * columns)
+    height = min(2.4, max(1.5, 0.6 * width / columns)) if width else 2.4 if count < 7 else 1.8
+    rows, width = math.ceil(count / columns), width or max(5.2, 2.7 * columns)
     figure = Figure(figsize=(width, 0.6 + height * rows), layout="constrained")
     grid = list(figure.subplots(rows, columns, sharey=share, squeeze=False).flat)
-    for index, axes in enumerate(grid):
-        if index >= count:
-            axes.remove()
-            continue
-        axes.set_title(wrapped(titles[index], (width - 0.6) / columns))
-        axes.set_xlabel(wrapped(x, width / columns - 0.2) if index + columns >= count else "")
-        axes.set_ylabel(wrapped(y, height) if index % columns == 0 else "")
+    for index, (axes, title) in enumerate(zip(grid, titles, strict=False)):
+        axes.set_title(wrap(title, (width - 0.6) / columns))
+        axes.set_xlabel(wrap(x, width / columns - 0.2) if index + columns >= count else "")
+        axes.set_ylabel(wrap(y, height) if index % columns == 0 else "")
+    for axes in grid[count:]:
+        axes.remove()
     return figure, grid[:count]
 
 
 def legend(figure: Figure, note: str = "", handles: Mapping[str, Any] | None = None) -> None:
-    """One legend below all the panels, headed by a note on what the marks are.
-
-    The figure grows to make room for it.
-    """
+    """Add a legend below the panels, headed by a note, and make the figure taller to hold it."""
     if handles is None:
         found = (axes.get_legend_handles_labels() for axes in figure.axes)
         handles = {label: one for pair in found for one, label in zip(*pair, strict=True)}
-    if not handles and not note:
-        return
     width, line = figure.get_figwidth(), mpl.rcParams["font.size"] / 72
-    labels, note = (
-        [wrapped(label, width - 0.6) for label in handles],
-        wrapped(note, width - 0.2, 0.8),
-    )
-    longest = max(map(len, handles), default=0)
+    labels, note = [wrap(label, width - 0.6) for label in handles], wrap(note, width - 0.2, 0.8)
+    longest = max(map(cell_len, handles), default=0)
     columns = max(1, min(len(handles), int(1.8 * width / line / (longest + 7))))
     rows = math.ceil(len(handles) / columns)
     figure.legend(
@@ -126,17 +144,14 @@ def legend(figure: Figure, note: str = "", handles: Mapping[str, Any] | None = N
     figure.set_figheight(figure.get_figheight() + line * lines)
 
 
-def logarithmic(axes: Axes, name: str = "x", ticks: list[float] | None = None) -> None:
-    """A log scale with plain numbers, at `ticks` if they are few."""
+def log_scale(axes: Axes, name: str = "x", ticks: Sequence[float] = ()) -> None:
+    """Make an axis logarithmic, labelled with plain numbers, at `ticks` if they are few."""
     axes.set(**{f"{name}scale": "log"})
     axis = getattr(axes, f"{name}axis")
     low, high = axis.get_view_interval()
-    steps = (1, 2, 5) if high / low < 300 else (1,)
-    few = ticks is not None and len(ticks) <= 6
-    axis.set_major_locator(
-        ticker.FixedLocator(ticks or []) if few else ticker.LogLocator(subs=steps)
-    )
-    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:,g}"))
+    automatic = ticker.LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,))
+    axis.set_major_locator(ticker.FixedLocator(ticks) if 0 < len(ticks) <= 6 else automatic)
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axis.set_minor_locator(ticker.NullLocator())
 
 
@@ -146,12 +161,8 @@ def render(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def kind_of(path: Path) -> str:
+def image_format(path: Path) -> str:
     kind = path.suffix.lower().removeprefix(".")
     if kind not in ("png", "pdf", "svg"):
         raise InputError(f"{path} should end in .png, .pdf or .svg.")
     return kind
-
-
-def save_as(figure: Figure, path: Path) -> None:
-    files.write(path, render(figure, kind_of(path)))

@@ -17,6 +17,7 @@ _PANELS = {
 
 
 def draw_bounds(networks: list[dict[str, Any]], path: Path) -> bytes:
+    """Draw each bound against the depth, and return an image in the format of `path`."""
     rows = [{row["quantity"]: row for row in network["rows"]} for network in networks]
     known = {name for found in rows for name, row in found.items() if row["log10"] is not None}
     panels = {
@@ -28,17 +29,19 @@ def draw_bounds(networks: list[dict[str, Any]], path: Path) -> bytes:
     by_depth = depths == sorted(set(depths))
     places = depths if by_depth else list(range(len(networks)))
     with style.applied():
-        figure, grid = style.panels(list(panels), "depth" * by_depth, "log₁₀", share=False)
+        figure, grid = style.panel_grid(
+            list(panels), "depth" if by_depth else "", "log₁₀", share=False
+        )
         for axes, names in zip(grid, panels.values(), strict=True):
             for index, name in enumerate(names):
                 logs = np.array([found[name]["log10"] for found in rows], float)
                 kind = next(r[name]["kind"] for r in rows if r[name]["log10"] is not None)
                 label, line = f"{name.replace('_', ' ')} ({kind})", "--" if kind == "index" else "-"
-                axes.plot(places, logs, linestyle=line, label=label, **style.look(index))
+                axes.plot(places, logs, linestyle=line, label=label, **style.series_style(index))
             labels = [str(n["depth"] if by_depth else n["name"]) for n in networks]
             axes.set_xticks(places, labels, rotation=0 if by_depth else 90)
             axes.ticklabel_format(axis="y", style="plain", useOffset=False)
             axes.legend(
                 fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.22 if by_depth else 1)
             )
-        return style.render(figure, style.kind_of(path))
+        return style.render(figure, style.image_format(path))

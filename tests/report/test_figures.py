@@ -10,13 +10,10 @@ from stored import store
 from depthjax import InputError
 from depthjax.commands.report import summarise
 from depthjax.config.presentation import Presentation
-from depthjax.report import tables
-from depthjax.report.figures import style
-from depthjax.report.figures.series import Splitter
-from depthjax.report.figures.traces import Traces
-from depthjax.report.figures.views import Views
+from depthjax.report import page, result_tables
+from depthjax.report.figures import panels, style
 from depthjax.report.results import Results
-from depthjax.report.tabular import Tabular
+from depthjax.report.text_table import TextTable
 
 SWEEP = {"model.depth": [2, 4], "loss.penalty": ["none", "margin", "pairwise"]}
 NAMES = {"none": "C", "margin": "C1", "pairwise": "C2"}
@@ -24,9 +21,9 @@ ODD = r"<b>|*x* \input{y} 5% $_ #1 λ"
 
 
 def figures(*given):
-    results = Results(*given)
     with style.applied():
-        return {v.name: v.figure for v in Views(results, Traces(results))}
+        drawn = page.draw_figures(Results(*given), summarise(*given, write=False))
+    return {one.name: one.figure for one in drawn}
 
 
 def legend(figure):
@@ -36,13 +33,13 @@ def legend(figure):
 
 
 def test_users_text_stays_text_in_tables():
-    table = Tabular("t", "", "", ["a"], [[ODD]])
+    table = TextTable("t", "", "", ["a"], [[ODD]])
     assert r"\<b\>\|\*x\* \\input{y} 5% \$\_" in table.markdown()
     assert r"\textbackslash{}input\{y\} 5\% \$\_ \#1 $\lambda$" in table.latex()
 
 
 def test_numbers_line_up():
-    table = Tabular("t", "", "", ["a", "b"], [["x", "9.10 ± 10.25"], ["y", "10.00 ± 0.50"]])
+    table = TextTable("t", "", "", ["a", "b"], [["x", "9.10 ± 10.25"], ["y", "10.00 ± 0.50"]])
     assert "{lr}" in table.latex() and r"10.00 $\pm$ \phantom{0}0.50" in table.latex()
 
 
@@ -52,12 +49,16 @@ def test_the_grid_has_the_best_of_each_row_in_bold(tmp_path):
         return np.arange(300) < (3 if best else 30) + 3 * seed
 
     config = {"seeds": 3, "sweep": SWEEP, "report": {"names": NAMES}}
-    lines = tables.grid(Results(*store(tmp_path, config, error, size=300))).markdown().splitlines()
+    lines = (
+        result_tables.grid_table(Results(*store(tmp_path, config, error, size=300)))
+        .markdown()
+        .splitlines()
+    )
     assert lines[:4] == [
-        "| depth | C | C1 | C2 |",
-        "|---:|---:|---:|---:|",
-        "| 2 | 11.00 ± 1.00 | **2.00 ± 1.00** | 11.00 ± 1.00 |",
-        "| 4 | **2.00 ± 1.00** | 11.00 ± 1.00 | 11.00 ± 1.00 |",
+        "| penalty | C | C1 | C2 |",
+        "|---|---:|---:|---:|",
+        "| depth = 2 | 11.00 ± 1.00 | **2.00 ± 1.00** | 11.00 ± 1.00 |",
+        "| depth = 4 | **2.00 ± 1.00** | 11.00 ± 1.00 | 11.00 ± 1.00 |",
     ]
     assert "± the standard deviation" in lines[-1]
 
@@ -79,9 +80,8 @@ def test_cases_share_a_panel_and_keep_their_colours(tmp_path):
         "plain",
         "margin",
         "dropout",
-        "training error",
     ]
-    assert len(set(colours.values())) == 4
+    assert len(set(colours.values())) == 3
     assert {line.get_color() for line in curves.axes[0].lines} == {
         colours["margin"],
         colours["dropout"],
@@ -144,15 +144,15 @@ def test_axes_follow_the_data_when_seeds_are_few(tmp_path):
         drawn["errors"].axes[0].get_xlim(),
         drawn["error_by_depth"].axes[0].get_ylim(),
     ):
-        assert 0 < low < 5 and 28 < high < 35
+        assert 5 < low < 10 and 28 < high < 35
     assert any("Too few seeds" in text.get_text() for text in drawn["errors"].findobj(Text))
 
 
 @pytest.mark.parametrize(("count", "notice"), [(2, ""), (20, "The first 16 of 20 panels")])
 def test_a_figure_says_when_it_leaves_out_panels(count, notice, tmp_path):
-    splitter = Splitter(Results(*store(tmp_path, {}, size=3)))
-    figure, grid = splitter.panels(list(map(str, range(count))), "x", "y")
-    assert (len(grid), figure.get_suptitle()) == (min(count, 16), notice)
+    results = Results(*store(tmp_path, {"sweep": {"model.depth": [*range(1, count + 1)]}}, size=3))
+    figure, *_ = panels.lay_out(results, results.runs, ["model.depth"], "x", "y", overlay=False)
+    assert (len(figure.axes), figure.get_suptitle()) == (min(count, 16), notice)
 
 
 def test_a_style_is_a_name_or_a_file(tmp_path):

@@ -1,0 +1,138 @@
+"""Splitting runs into panels and series, so that a value has one name and colour in all figures."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from depthjax.analysis.intervals import LEAST_UNITS, Estimate
+from depthjax.report.design import CASE
+from depthjax.report.figures import style
+from depthjax.report.result_tables import methods_first, with_diverged
+from depthjax.report.results import Results
+
+MOST_WITH_RUNS = 4  # with more series in a panel, single runs are not drawn
+_MOST_PANELS = 16
+_DATA_SETS = {"test_set": "tested on", "source": "trained on", "data.source": "trained on"}
+
+
+class Series(NamedTuple):
+    """The runs that make one line in one panel."""
+
+    axes: Axes
+    rows: pd.DataFrame
+    style: dict[str, Any]
+    offset: float  # from −0.5 to 0.5, to keep the bars of different series apart
+
+
+def distinguishing(rows: pd.DataFrame, keys: Sequence[str], given: Sequence[str] = ()) -> list[str]:
+    """Return those of `keys` that tell rows apart beyond what `given` and the earlier keys do."""
+    text = rows[list(dict.fromkeys([*given, *keys]))].map(repr).assign(constant="")
+    kept = ["constant", *given]
+    for key in keys:
+        if key not in kept and text.duplicated([*kept, key]).sum() < text.duplicated(kept).sum():
+            kept.append(key)
+    return kept[1 + len(given) :]
+
+
+def series_keys(
+    results: Results, rows: pd.DataFrame, *axis: str, first: Sequence[str] = ()
+) -> list[str]:
+    """Return the keys that tell the lines of a figure apart, given the keys on its x axis."""
+    design, varied = results.design, results.manifest.varied
+    # Cases without names are split into their keys if one of those is on the axis.
+    is_split = CASE not in varied and set(axis) & set(design.in_cases)
+    keys = sorted(varied if is_split else design.factors, key=methods_first)
+    return distinguishing(rows, [*first, *keys, "test_set"], axis)
+
+
+def split(results: Results, rows: pd.DataFrame, keys: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Return the rows of each combination of `keys` under its title, in the sweep's order."""
+    titles = [
+        ", ".join(_title(results, k, v) for k, v in zip(keys, values, strict=True) if pd.notna(v))
+        for values in rows[list(keys)].itertuples(index=False)
+    ]
+    return dict(list(rows.assign(title=titles if keys else "").groupby("title", sort=False)))
+
+
+def _title(results: Results, key: str, value: Any) -> str:
+    if key in _DATA_SETS:
+        return f"{_DATA_SETS[key]} {results.design.value_name('data.source', value)}"
+    return value if key == CASE else results.design.setting(key, value)
+
+
+def series_styles(results: Results, rows: pd.DataFrame, key: str | None) -> dict[str, dict]:
+    """Return the style of each series by its title, from its place among all values of `key`."""
+    if key is None:
+        return {"": style.series_style(0)}
+    columns = ("source", "test_set") if key in _DATA_SETS else (key,)
+    values = (
+        v for name in columns for frame in (results.runs, results.trials) for v in frame[name]
+    )
+    titles = dict.fromkeys(_title(results, key, v) if pd.notna(v) else "" for v in values)
+    titles |= (present := split(results, rows, [key]))
+    return {t: style.series_style(at, len(titles)) for at, t in enumerate(titles) if t in present}
+
+
+def legend_handles(styles: dict[str, dict]) -> dict[str, Line2D]:
+    return {name or "not set": Line2D([], [], **one) for name, one in styles.items() if any(styles)}
+
+
+def lay_out(
+    results: Results,
+    rows: pd.DataFrame,
+    keys: Sequence[str],
+    x: str,
+    y: str,
+    *,
+    overlay: bool = True,
+) -> tuple[style.Figure, list[Series], dict[str, Line2D]]:
+    """Return an empty figure, the series to draw in it, and their legend.
+
+    The first key gives the series, and the others the panels. Without `overlay`, each series gets
+    its own panel and scale. So do data sets whose errors differ more than fourfold.
+    """
+    errors = rows.groupby("test_set").error.mean()
+    are_unlike = errors.max() > 4 * errors.min()
+    if are_unlike and distinguishing(rows, ["source"], [key for key in keys if key != CASE]):
+        keys = [*distinguishing(rows, keys, ["source"]), "source"]
+    first = [key for key in keys[:1] if overlay and not (are_unlike and key in _DATA_SETS)]
+    styles = series_styles(results, rows, first[0] if first else None)
+    panels = split(results, rows, keys[len(first) :])
+    share, width = overlay and not are_unlike, results.manifest.report.width
+    figure, grid = style.panel_grid(list(panels)[:_MOST_PANELS], x, y, share=share, width=width)
+    if len(grid) < len(panels):
+        figure.suptitle(f"The first {len(grid)} of {len(panels)} panels", fontsize="medium")
+    series = [
+        Series(axes, part, styles[name], (list(styles).index(name) + 0.5) / len(styles) - 0.5)
+        for axes, panel in zip(grid, panels.values(), strict=False)
+        for name, part in split(results, panel, first).items()
+    ]
+    return figure, series, legend_handles(styles)
+
+
+def interval_note(marks: str, estimates: Sequence[Estimate]) -> str:
+    """Say what the bars or bands are. A mean of too few seeds has none: it would be too wide."""
+    rough = [found.is_rough for found in estimates]
+    units = "folds" if any(found.is_folded for found in estimates) else "seeds"
+    if all(rough):
+        return f"Too few {units} for intervals."
+    condition = f", given {LEAST_UNITS} or more {units}" if any(rough) else ""
+    return f"{marks} are 95% intervals of the mean{condition}."
+
+
+def divergence_note(results: Results, rows: pd.DataFrame) -> str:
+    """Count the diverged runs of each cell in `rows`, as a sentence to append to a note."""
+    runs = results.trials if rows.run_id.isin(results.trials.run_id).all() else results.runs
+    names = [
+        with_diverged(results.design.cell_name(cell), statuses.value_counts().to_dict())
+        for cell, statuses in runs[runs.is_own & runs.cell.isin(rows.cell)].groupby("cell").status
+        if (statuses == "diverged").any()
+    ]
+    return f" Only the surviving runs are shown for {'; '.join(names)}." if names else ""
+
+
+def gap_label(results: Results) -> str:
+    return f"{results.error_name.split()[-2]} error − training error (points)"

@@ -1,0 +1,206 @@
+"""Figures of the error or the gap against a number, such as the depth or the training size."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
+
+from depthjax.analysis.intervals import Estimate
+from depthjax.report.design import CASE, WEIGHT
+from depthjax.report.figures import panels, style
+from depthjax.report.figures.panels import distinguishing, series_keys
+from depthjax.report.figures.style import NamedFigure
+from depthjax.report.result_tables import methods_first
+from depthjax.report.results import Results
+
+_SIZE_KEYS = ("data.size", "data.beta")
+_ALWAYS_LOGARITHMIC = re.compile(r"(size|beta|units|parameters)$", re.IGNORECASE)
+
+
+class _Axis(NamedTuple):
+    column: str
+    label: str
+    keys: tuple[str, ...] = ()  # the config keys that set it, if the column is not one itself
+
+
+class _Plot(NamedTuple):
+    name: str
+    title: str
+    rows: pd.DataFrame
+    x: _Axis
+    y: _Axis
+    keys: list[str]  # of the series and panels
+    caption: str = ""
+
+
+def figures(results: Results) -> Iterator[NamedFigure]:
+    """Draw a figure for each number that was varied or tuned."""
+    rows = results.runs[results.runs.error.notna()]
+    error = _Axis("error", f"{results.error_name} (%)")
+    kinds = _by_key(results, rows, error), _by_size(results, rows, error), _tuning(results, error)
+    for plot in itertools.chain(*kinds):
+        if figure := _draw(results, plot):
+            yield NamedFigure(plot.name, plot.title, figure, plot.caption)
+
+
+def _by_key(results: Results, rows: pd.DataFrame, error: _Axis) -> Iterator[_Plot]:
+    own, varied = rows[rows.is_own], results.manifest.varied
+    training, means = (
+        _Axis("train_error", "training error (%)"),
+        own.groupby("cell").train_error.mean(),
+    )
+    # Named cases differ in more than one key, so none of their keys makes an axis.
+    for key in results.design.swept if CASE in varied else varied:
+        if key not in _SIZE_KEYS and not key.endswith(".version") and _is_numeric(own[key]):
+            (x, name), keys = _key_axis(results, key), series_keys(results, own, key)
+            yield _Plot(f"error_by_{name}", f"Error against {x.label}", own, x, error, keys)
+            if means.max() - means.min() > 0.01:
+                title = f"Training error against {x.label}"
+                yield _Plot(f"training_error_by_{name}", title, own, x, training, keys)
+
+
+def _by_size(results: Results, rows: pd.DataFrame, error: _Axis) -> Iterator[_Plot]:
+    own, other = rows[rows.is_own], rows[~rows.is_own]
+    given = tuple(key for key in _SIZE_KEYS if key in results.manifest.varied)
+    if not given or own.groupby("cell").train_size.mean().nunique() < 2:
+        return
+    size = _Axis("train_size", "training examples", given)
+    beta = _Axis("beta", "β = examples / depth⁴", given)
+    gap = _Axis("gap", panels.gap_label(results))
+
+    def plot(name: str, title: str, rows: pd.DataFrame, x: _Axis, y: _Axis, *first: str) -> _Plot:
+        return _Plot(name, title, rows, x, y, series_keys(results, rows, *given, first=first))
+
+    yield plot("error_by_size", "Error against size", own, size, error)
+    yield plot("gap_by_size", "Gap against size", own, size, gap)
+    if own.source.nunique() > 1:
+        yield plot("gap_by_source", "Gap against size, by data set", own, size, gap, "source")
+    if len(other):
+        yield plot("gap_across", "Gap on each test set", rows, size, gap, "source", "test_set")
+    if own.depth.nunique() > 1:
+        yield plot("gap_by_beta", "Gap against β", own, beta, gap)
+        if len(other):
+            yield plot("gap_across_by_size", "Gap on other sets against size", other, size, gap)
+            yield plot("gap_across_by_beta", "Gap on other sets against β", other, beta, gap)
+
+
+def _tuning(results: Results, error: _Axis) -> Iterator[_Plot]:
+    trials, design, tuned = (
+        results.trials[results.trials.is_own],
+        results.design,
+        results.manifest.tuned,
+    )
+    kinds = (
+        ("validation", _Axis("validation_error", "validation error (%)"), "These made the choice."),
+        ("test", error, "These were measured after the choice, and played no part in it."),
+    )
+    for key, (kind, y, caption) in itertools.product(tuned, kinds):
+        cells = [cell for cell, keys in design.tuned.items() if key in keys or not keys]
+        rows = trials[trials[y.column].notna() & trials.cell.isin(cells)]
+        if _is_numeric(rows[key]):
+            x, name = _key_axis(results, key)
+            keys = distinguishing(rows, sorted(design.factors, key=methods_first), [key])
+            title = f"Tuning trials: {kind} error against {x.label}"
+            yield _Plot(f"tuning_{kind}_by_{name}", title, rows, x, y, keys, caption)
+
+
+def _key_axis(results: Results, key: str) -> tuple[_Axis, str]:
+    """Return a config key's axis, and the word that stands for the key in file names."""
+    manifest, leaf = results.manifest, key.split(".", 1)[-1]
+    is_unique = [k.split(".", 1)[-1] for k in {*manifest.varied, *manifest.tuned}].count(leaf) == 1
+    is_weight = key == WEIGHT and key not in manifest.report.names
+    label = "penalty weight λ" if is_weight else results.design.key_name(key)
+    return _Axis(key, label), re.sub(r"\W+", "_", leaf if is_unique else key)
+
+
+def _is_numeric(values: pd.Series) -> bool:
+    """Return whether a column holds at least two different numbers, and nothing else but gaps."""
+    known = values.dropna().tolist()
+    return all(type(value) in (int, float) for value in known) and len(set(known)) > 1
+
+
+def _draw(results: Results, plot: _Plot) -> style.Figure | None:
+    """Draw the plot, or return None if its lines would join different data sets."""
+    rows, x, y = plot.rows, plot.x, plot.y
+    placed = rows[rows[x.column].notna()]
+    keys, tied = _fixed_and_tied(results, placed, plot.keys, x.keys or [x.column])
+    if "data.source" in tied:
+        return None
+    figure, every, handles = panels.lay_out(results, rows, keys, x.label, y.label)
+    show_runs, estimates = len(handles) <= panels.MOST_WITH_RUNS, []
+    for series in every:
+        has_x = series.rows[x.column].notna()
+        if not has_x.all():
+            level = 100 * series.rows[y.column][~has_x].mean()
+            series.axes.axhline(level, linestyle="--", color=series.style["color"])
+        if has_x.any():
+            series = series._replace(rows=series.rows[has_x])
+            estimates += _draw_series(results, series, x.column, y.column, show_runs=show_runs)
+    levels = sorted(placed[x.column].astype(float).unique())
+    is_wide = _ALWAYS_LOGARITHMIC.search(x.column) or levels[-1] >= 10 * levels[0]
+    for axes in figure.axes:
+        axes.update_datalim([(levels[0], 0), (levels[-1], 0)], updatey=False)
+        axes.margins(x=0.09)
+        if levels[0] > 0 and is_wide:
+            style.log_scale(axes, "x", () if x.column == "beta" else levels)
+        elif len(levels) <= 10:
+            axes.set_xticks(levels, [f"{level:,g}" for level in levels])
+    if (rows.status == "not_converged").any():
+        handles["did not converge"] = Line2D([], [], color="black", marker="x", linestyle="")
+    note = ("Dots are runs. " if show_runs else "") + panels.interval_note("Bars", estimates)
+    if len(placed) < len(rows):
+        note += f" A dashed line has no {x.label}."
+    if tied:
+        note += f" Also changing along a line: {', '.join(map(results.design.key_name, tied))}."
+    style.legend(figure, note + panels.divergence_note(results, rows), handles)
+    return figure
+
+
+def _fixed_and_tied(
+    results: Results, rows: pd.DataFrame, keys: Sequence[str], axis: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Return the keys that a line holds fixed, and those that only change along with the axis."""
+    manifest, fixed, tied = results.manifest, list(keys), []
+    # A run's tuned values follow from its cell, but a trial's are varied like any other key.
+    tuned = manifest.tuned if rows.run_id.isin(results.trials.run_id).all() else []
+    for key in [*(key for key in manifest.varied if key not in manifest.tuned), *tuned]:
+        if key not in (CASE, *axis) and distinguishing(rows, [key], fixed):
+            (fixed if distinguishing(rows, axis, [*fixed, key]) else tied).append(key)
+    return fixed, tied
+
+
+def _draw_series(
+    results: Results, series: panels.Series, x: str, y: str, *, show_runs: bool
+) -> list[Estimate]:
+    axes, rows = series.axes, series.rows
+    # With folds, the training sizes of one cell differ by a few examples.
+    by = rows.groupby("cell")[x].transform("mean") if x in ("train_size", "beta") else rows[x]
+    places, parts = zip(*rows.groupby(by.astype(float)), strict=True)
+    found = [results.estimate(part, y) for part in parts]
+    means = 100 * np.array([one.mean for one in found])
+    ends = 100 * np.array([(np.nan, np.nan) if one.is_rough else one.interval() for one in found]).T
+
+    def shifted(points: float) -> dict[str, Any]:
+        inches = (20 * series.offset + points) / 72
+        return {
+            "transform": axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans)
+        }
+
+    bars = np.abs(ends - means)
+    axes.errorbar(places, means, bars, capsize=1.5, elinewidth=0.9, **series.style, **shifted(0))
+    dots = rows if show_runs else rows[:0]
+    axes.plot(
+        dots[x], 100 * dots[y], ".", c=series.style["color"], alpha=0.45, mew=0, **shifted(2.5)
+    )
+    stalled = rows[rows.status == "not_converged"]
+    axes.plot(stalled[x], 100 * stalled[y], "x", color="black", **shifted(2.5))
+    # Matplotlib leaves shifted artists out of the axis limits.
+    shown = [*means, *ends.flat, *100 * dots[y], *100 * stalled[y]]
+    axes.update_datalim([(places[0], value) for value in shown])
+    axes.autoscale_view()
+    return found
