@@ -50,12 +50,14 @@ def print_cells(answer: Answer) -> None:
 
     say(*headline(answer))
     for kind, found in result_tables.differences(answer).items():
-        table = result_tables.differences_table(kind, found).without("Runs only", "Lower in")
-        rows = [list(table.header), *table.aligned(" ")[:_MOST_ROWS]]
-        for row, bar in zip(rows, ["0".center(2 * _REACH + 1), *_bars(found)], strict=False):
-            row.insert(table.header.index("Error is"), bar)
+        table = result_tables.differences_table(kind, found)
+        table = table.without("Error is", "Lower in", "Runs only", "Advice")
+        rows = [
+            [*texts, _bar(row, found), ": ".join(filter(None, (row["verdict"], row["remedy"])))]
+            for texts, row in zip(table.aligned(" "), found[:_MOST_ROWS], strict=False)
+        ]
         say("", table.caption)
-        print_table(rows[0], rows[1:])
+        print_table([*table.header, " " * _REACH + "0", "Error is"], rows)
         if len(found) > _MOST_ROWS:
             say(f"The report has {len(found) - _MOST_ROWS:,} more rows.")
     if (table := result_tables.errors_table(answer["cells"]).without("Caution")).rows:
@@ -65,19 +67,13 @@ def print_cells(answer: Answer) -> None:
         say("", *answer["notices"])
 
 
-def _bars(rows: list[dict[str, Any]]) -> list[str]:
-    """Draw each interval against a line at zero, on one scale for each baseline."""
-    values = [[x for x in (r["difference"], *r["interval"]) if not math.isnan(x)] for r in rows]
-    largest: dict[str, float] = {}
-    for row, some in zip(rows, values, strict=True):
-        largest[row["against"]] = max(largest.get(row["against"], 0), 1e-12, *map(abs, some))
-    bars = []
-    for row, some in zip(rows, values, strict=True):
-        # Rounding away from zero keeps a decided interval off the line.
-        at = [math.copysign(math.ceil(abs(x) / largest[row["against"]] * _REACH), x) for x in some]
-        marks = {
-            x: "─" if at and min(at) <= x <= max(at) else " " for x in range(-_REACH, _REACH + 1)
-        }
-        marks |= {0: "│" if marks[0] == " " else "┼"} | {int(x): "●" for x in at[:1]}
-        bars.append("".join(marks.values()))
-    return bars
+def _bar(row: dict[str, Any], rows: list[dict[str, Any]]) -> str:
+    """Draw a difference and its interval against zero, on one scale for each baseline."""
+    alike = [(r["difference"], *r["interval"]) for r in rows if r["against"] == row["against"]]
+    step = max([1e-12, *(abs(x) for some in alike for x in some)]) / _REACH
+    # Rounding away from zero keeps a decided interval off the line.
+    values = [x for x in (row["difference"], *row["interval"]) if not math.isnan(x)]
+    at = [int(math.copysign(min(_REACH, math.ceil(abs(x) / step)), x)) for x in values]
+    marks = dict.fromkeys(range(min(at, default=1), max(at, default=0) + 1), "─")
+    marks |= {0: "┼" if 0 in marks else "│"} | dict.fromkeys(at[:1], "●")
+    return "".join(marks.get(x, " ") for x in range(-_REACH, _REACH + 1))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 _PAD = "\N{FIGURE SPACE}"
 _NUMBER = r"−?[\d,]+(?:\.\d+)?"
 _PAIR = re.compile(rf"({_NUMBER})( ± | to | of )({_NUMBER})")
-_NUMERIC = re.compile(rf"(–|{_NUMBER}|{_PAIR.pattern}|)( \(.*\))?")
+_NUMERIC = re.compile(rf"(–|{_NUMBER}|{_PAIR.pattern}|)( \(.* diverged\))?")
 _COLUMN = 60  # about as many characters as fit into one of a paper's two columns
 _MOST_SCALED = 1.2  # a table that is up to this much wider is scaled down to fit
 _GREEK = {
