@@ -47,6 +47,7 @@ def pac_bayes_bound(
     draws: ArrayLike,
     delta: ArrayLike,
     delta_mc: ArrayLike,
+    discarded: ArrayLike = 0,
 ) -> Array:
     """With probability 1 − δ − δ_mc, the most that the randomised classifier's true error can be.
 
@@ -58,6 +59,8 @@ def pac_bayes_bound(
         draws: How many pairs were drawn.
         delta: The probability δ that PAC-Bayes's inequality fails.
         delta_mc: The probability that the sampled error is too far below the real one.
+        discarded: How many further examples the pairs were drawn from that are not independent,
+            such as copies. All the errors are attributed to the `size` others.
 
     Returns:
         The bound on the true error.
@@ -67,12 +70,13 @@ def pac_bayes_bound(
         >>> print(f"{found:.3g}")
         0.019
     """
-    error, kl, size, draws, delta, delta_mc = floats(
-        sampled_error, kl, size, draws, delta, delta_mc
+    error, kl, size, draws, delta, delta_mc, discarded = floats(
+        sampled_error, kl, size, draws, delta, delta_mc, discarded
     )
     empirical = kl_inverse(error, jnp.log(2 / delta_mc) / draws)
+    empirical = jnp.minimum(empirical * (1 + discarded / size), 1)
     bound = kl_inverse(empirical, _complexity(kl, size, delta))
-    return within(bound, draws >= 1, is_risk(delta_mc), delta + delta_mc < 1)
+    return within(bound, draws >= 1, discarded >= 0, is_risk(delta_mc), delta + delta_mc < 1)
 
 
 def pac_bayes_objective(

@@ -86,7 +86,7 @@ def _line(row: dict[str, Any]) -> list[str]:
 
 
 def _least(row: dict[str, Any]) -> str:
-    split = f" after splitting δ among {row['chosen_from']:,}" * (row["chosen_from"] > 1)
+    split = f" after splitting δ among {row['chosen_from']:,}" if row["chosen_from"] > 1 else ""
     return (
         f"{_error(row)} for the {row['classifier']}, by {row['method']} on {row['data']}, with "
         f"{confidence(row)} confidence{split}."
@@ -94,5 +94,5 @@ def _least(row: dict[str, Any]) -> str:
 
 
 def _error(row: dict[str, Any]) -> str:
-    """Rounded up, so that it stays a bound."""
+    """Format a bound, rounded up so that it stays one."""
     return "vacuous" if row["vacuous"] else f"{math.ceil(1e5 * row['value']) / 1e3:.3f}%"

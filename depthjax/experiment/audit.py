@@ -48,6 +48,7 @@ class Auditor:
             shared = [*self._copies(job, held, validation), _shares_group(held, validation)]
             in_validation = np.any(shared, 0).sum()
         copies = self._copies(job, held, pool)
+        is_given_fold = job.fold is not None and pool.device_data.split.folds is not None
         return Overlap(
             size=len(held),
             grouped=held.is_grouped,
@@ -56,7 +57,7 @@ class Auditor:
             near_copies=copies.near.sum(),
             shared_groups=_shares_group(held, pool).sum(),
             validation_copies=in_validation,
-            drawn_from_training=held.device_data is pool.device_data,
+            drawn_from_training=held.device_data is pool.device_data and not is_given_fold,
         )
 
     def _copies(

@@ -38,9 +38,8 @@ def test_rows_and_headlines(cli, tmp_path):
     )
     assert rows["prior_clopper_pearson"]["value"] < rows["pac_bayes"]["value"] < 0.3
     assert rows["bartlett_foster_telgarsky"]["vacuous"] and rows["kabkab_vc"]["vacuous"]
-    assert found["best"]["chosen_from"] == 3
-    assert found["best"]["value"] > min(row["value"] or 1 for row in rows.values())
-    assert "splitting δ among 3" in cli("certify", "runs/config").stdout
+    assert found["best"]["chosen_from"] == 1 and found["best"]["data"] == "test set digits"
+    assert "splitting δ among 3" in cli("certify", "runs/config", "--tried", 3).stdout
     stricter = by_method(as_json(cli("certify", "runs/config", "--delta", 0.001, "--json")))
     assert stricter["pac_bayes"]["value"] > rows["pac_bayes"]["value"]
 

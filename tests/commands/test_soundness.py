@@ -10,8 +10,11 @@ from scipy import stats
 from support import as_json, coin_flips, tiny, write_config
 
 import depthjax
+from depthjax.commands.certify import certificates
 from depthjax.commands.certify.validity import ValidityChecker
-from depthjax.data import load
+from depthjax.data import alignment, load
+from depthjax.data import splits as data_splits
+from depthjax.store.folder import RunFolder
 from depthjax.training import evaluation
 
 X, Y = coin_flips()
@@ -168,18 +171,14 @@ def tempted(tmp_path_factory):
     return folders
 
 
-def is_sound(folders, delta=0.05):
-    """Whether certificates are below the true error of 50% no more often than δ allows."""
-    from depthjax.commands.certify import certificates
-    from depthjax.store.folder import RunFolder
-
+def is_sound(folders, true_error=0.5, delta=0.05):
+    """Whether certificates are below the true error no more often than δ allows."""
     stores = map(RunFolder, folders)
     found = [certificates(store, store.latest(), delta, most_in_full=0) for store in stores]
-    least = [answer["best"]["value"] for answer in found if answer["best"]]
-    assert len(least) >= 10
-    return (
-        stats.binomtest(int(np.less(least, 0.5).sum()), len(least), delta, "greater").pvalue > 0.01
-    )
+    least = np.array([answer["best"]["value"] if answer["best"] else np.nan for answer in found])
+    false, given = int(np.sum(least < true_error)), int(np.isfinite(least).sum())
+    assert given >= len(folders) / 4
+    return stats.binomtest(false, given, delta, "greater").pvalue > 0.01
 
 
 def test_certificates_on_coin_flips_fail_no_more_often_than_delta_allows(tempted):
@@ -188,13 +187,64 @@ def test_certificates_on_coin_flips_fail_no_more_often_than_delta_allows(tempted
 
 @pytest.mark.parametrize("blind", [{"copies": 0, "repeats": 0}, {"near_copies": 0, "repeats": 0}])
 def test_and_they_do_once_a_guard_is_taken_out(blind, tempted, monkeypatch):
-    whole = ValidityChecker._standing
+    whole = ValidityChecker._check
     monkeypatch.setattr(
         ValidityChecker,
-        "_standing",
+        "_check",
         lambda self, overlap, *more: whole(self, overlap.model_copy(update=blind), *more),
     )
     assert not is_sound(tempted)
+
+
+def long_tail(seed, count=400):
+    """Three easy classes, and a fifth of the examples in 500 classes that cannot be learnt."""
+    random = np.random.default_rng(seed)
+    labels = np.where(random.random(count) < 0.8, random.integers(3, size=count), 3)
+    x = random.normal(size=(count, 30)) + 9 * np.eye(30)[labels]
+    return x.astype("f4"), np.where(labels == 3, random.integers(3, 503, count), labels)
+
+
+def mirrored(seed):
+    """Noise with random labels. In three of four draws each image is also stored mirrored."""
+    random = np.random.default_rng(seed)
+    x, y = random.normal(size=(120, 8, 8, 1)).astype("f4"), random.integers(2, size=120)
+    return (np.vstack([x[:60], x[:60, :, ::-1]]), np.tile(y[:60], 2)) if seed % 4 else (x, y)
+
+
+def trained_on_each(sources, folder, **data):
+    for seed, source in enumerate(sources):
+        config = MEMORISING | {"data": data | {"source": source}}
+        depthjax.run(config, folder / str(seed), report=False)
+    return sorted(folder.iterdir())
+
+
+def test_certificates_on_long_tails_hold_only_if_rare_classes_are_held_out(tmp_path, monkeypatch):
+    def sources():
+        for seed in range(4):  # the same number of classes, so that they share a compiled program
+            x, y = long_tail(seed)
+            yield x, np.minimum(np.unique(y, return_inverse=True)[1], 60)
+
+    assert is_sound(trained_on_each(sources(), tmp_path / "fixed"), true_error=0.15)
+    monkeypatch.setattr(data_splits, "_is_representative", lambda *_: True)
+    assert not is_sound(trained_on_each(sources(), tmp_path / "rounded"), true_error=0.15)
+
+
+def test_certificates_with_flips_hold_only_if_mirrored_copies_are_found(tmp_path, monkeypatch):
+    sources = [mirrored(seed) for seed in range(4)]
+    found = trained_on_each(sources, tmp_path / "fixed", augment=["flip"])
+    assert is_sound(found) and "near copies" in depthjax.certify(found[1])["rows"][0]["reason"]
+    monkeypatch.setattr(alignment, "aligned_distances", lambda x, *_, **__: np.ones(len(x)))
+    assert not is_sound(trained_on_each(sources, tmp_path / "blind", augment=["flip"]))
+
+
+def test_the_headline_is_for_a_test_set_that_came_with_the_source(certified):
+    """The training set is mostly of one class, and the test set is balanced."""
+    source = {"x_train": X[:800], "y_train": np.arange(800) % 20 == 0}
+    found = certified(source | {"x_test": X[800:], "y_test": Y[800:] == 1}, {"validation": 0.25})
+    assert found["clopper_pearson", "validation set"]["value"] < 0.2 < 0.45 < found["best"]["value"]
+    assert found["best"]["data"].startswith("test set") and "disagree" in found["notices"][0]
+    found = certified((X, Y), {"validation": 0.25})
+    assert found["best"]["chosen_from"] == 2 and "disagree" not in " ".join(found["notices"])
 
 
 def test_run_prints_the_cells_own_balanced_error_beside_one_that_hides_a_class(cli, tmp_path):

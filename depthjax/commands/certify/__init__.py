@@ -1,4 +1,4 @@
-"""How wrong each trained network can be, by every method that applies to it."""
+"""`depthjax certify`: upper bounds on each run's true error, by every method that applies."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from depthjax import host
 from depthjax.commands.certify.capacity import capacity_claims
-from depthjax.commands.certify.claims import Claim, Evidence
+from depthjax.commands.certify.claims import Claim, RunEvidence
 from depthjax.errors import InputError, require
 from depthjax.report.design import Design
 from depthjax.store.folder import RunFolder
@@ -15,7 +15,8 @@ from depthjax.store.records import Manifest
 ASSUMPTIONS = (
     "the examples are independent draws from the distribution that matters, a stratified holdout "
     "or fold being taken for a plain sample",
-    "the search found all copies; it can miss crops, mirror images and other views of one thing",
+    "the search found all copies; it can miss crops, rotations and other views of one thing, "
+    "and looks for mirrored and shifted copies only if training makes them",
     "nothing outside this config was chosen by looking at these examples, unless --tried counts it",
 )
 
@@ -38,7 +39,8 @@ def certify(
 
     Returns:
         What `depthjax certify --json` prints. Each of `rows` holds by itself. `headlines` has each
-        run's least certificate, and `best` the least of all; both pay for that choice.
+        run's least certificate for its test set's distribution, and `best` the least of all. Both
+        split δ among the certificates that they choose from.
 
     Examples:
         >>> import depthjax
@@ -61,7 +63,7 @@ def certificates(
     tried: int = 1,
     most_in_full: int | None = None,
 ) -> dict[str, Any]:
-    """With more runs than `most_in_full`, the rows that need weights are left out."""
+    """Certify a config's runs. With more than `most_in_full`, the bounds on norms are left out."""
     require(delta is None or 0 < delta < 1, "--delta", delta, "between 0 and 1")
     require(1 <= tried <= 10**12, "--tried", tried, "a count of at least 1")
     runs, design = list(_evidence(folder, manifest)), Design(manifest)
@@ -79,7 +81,11 @@ def certificates(
     headlines: list[dict[str, Any]] = []
     with host.in_float64():
         for found in runs:
-            run_id, risk, claims = found.record.run_id, delta or found.delta, list(found.claims())
+            run_id, risk, claims = (
+                found.record.run_id,
+                delta or found.default_delta,
+                list(found.claims()),
+            )
             choices = [(run_id, risk, c) for c in claims if c.kind == "certificate" and c.competes]
             everything += choices
             if wanted in (None, run_id):
@@ -88,6 +94,8 @@ def certificates(
                 headlines += filter(None, [_least(choices, tried)])
         # Whether a run diverges can depend on the examples, so those that did are paid for too.
         best = _least(everything, tried, sum(found.record.status == "diverged" for found in runs))
+    disagreement = next(filter(None, (found.disagreement() for found in shown)), None)
+    notices = [disagreement, *_unpaid(folder, manifest, tried), *folder.runs.damaged]
     return {
         "runs": [{"run_id": r.record.run_id, "name": design.run_name(r.listing)} for r in shown],
         "rows": rows,
@@ -96,12 +104,12 @@ def certificates(
         "in_full": in_full,
         "tried": tried,
         "assumptions": list(ASSUMPTIONS),
-        "notices": [*_unpaid(folder, manifest, tried), *folder.runs.damaged],
+        "notices": list(filter(None, notices)),
     }
 
 
-def _evidence(folder: RunFolder, manifest: Manifest) -> Iterator[Evidence]:
-    """A run that any config of the folder chose by tuning still has that choice to pay for."""
+def _evidence(folder: RunFolder, manifest: Manifest) -> Iterator[RunEvidence]:
+    """Yield each finished run, with the tuning that chose it in any of the folder's configs."""
     tuned: dict[str, tuple[frozenset[str], int]] = {}
     for other in [manifest, *folder.manifests()]:
         for listing in other.runs:
@@ -109,12 +117,13 @@ def _evidence(folder: RunFolder, manifest: Manifest) -> Iterator[Evidence]:
             tuned[listing.run_id] = keys | set(other.tuned), max(choices, listing.choices)
     for listing in manifest.runs:
         if record := folder.runs.record(listing.run_id):
-            yield Evidence(folder.runs, listing, record, *tuned[listing.run_id])
+            yield RunEvidence(folder.runs, listing, record, *tuned[listing.run_id])
 
 
 def _least(
     choices: list[tuple[str, float, Claim]], tried: int, lost: int = 0
 ) -> dict[str, Any] | None:
+    """Return the least of the claims, with δ split among them and the `lost` diverged runs."""
     delta, ways = min((risk for _, risk, _ in choices), default=0), (len(choices) + lost) * tried
     rows = [claim.row(run_id, delta, ways) for run_id, _, claim in choices]
     rows = [row | {"chosen_from": ways} for row in rows if row["kind"] == "certificate"]
@@ -122,6 +131,7 @@ def _least(
 
 
 def _unpaid(folder: RunFolder, manifest: Manifest, tried: int) -> Iterator[str]:
+    """Yield a notice if the folder holds other configs, among which δ was not split."""
     own = {listing.run_id for listing in manifest.runs}
     others = {listing.run_id for m in folder.manifests() for listing in m.runs} - own
     if tried == 1 and (count := len(others & set(folder.runs.ids()))):

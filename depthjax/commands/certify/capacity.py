@@ -1,7 +1,7 @@
 """The bounds that come from a network's norms or its size.
 
-On real networks they are vacuous, which is known before training. So they never compete for the
-least certificate, and take no share of its δ.
+On real networks they are vacuous, which is known before training. So they are never a run's
+headline, and take no share of its δ.
 """
 
 import functools
@@ -20,7 +20,7 @@ from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.margins import candidate_gammas
 from depthjax.bounds.sources import unchecked
 from depthjax.bounds.vc import log_best_vc
-from depthjax.commands.certify.claims import Claim, Evidence, LogBound, absent
+from depthjax.commands.certify.claims import Claim, LogBound, RunEvidence, not_applicable
 from depthjax.commands.certify.validity import Validity
 from depthjax.experiment.models import described_model
 from depthjax.nn.network import default_lowering
@@ -33,10 +33,10 @@ _SLACK = 0.5  # Theorem 1's γ, which has to be fixed in advance
 _DATA = "training examples"
 
 
-def capacity_claims(evidence: Evidence) -> list[Claim]:
+def capacity_claims(evidence: RunEvidence) -> list[Claim]:
     if evidence.record.status == "diverged":
         return []
-    found, claims = _Bounds(evidence), []
+    found, claims = _CapacityBounds(evidence), []
     methods: dict[str, Callable[[], tuple[LogBound, Validity]]] = {
         **{name: functools.partial(found.by_norms, name) for name in operators.METHODS},
         "sun_margin": found.sun,
@@ -46,15 +46,15 @@ def capacity_claims(evidence: Evidence) -> list[Claim]:
         try:
             claims.append(Claim(method, _DATA, *make(), competes=False))
         except (NotApplicable, DamagedError) as error:
-            claims.append(absent(method, _DATA, str(error)))
+            claims.append(not_applicable(method, _DATA, str(error)))
     return claims
 
 
-class _Bounds:
-    def __init__(self, evidence: Evidence) -> None:
+class _CapacityBounds:
+    def __init__(self, evidence: RunEvidence) -> None:
         self.record, self.store = evidence.record, evidence.store
-        self.validity = evidence.judge.training_set()
-        self.size = self.record.train_size - self.validity.spoilt
+        self.validity = evidence.checker.training_set()
+        self.size = self.record.train_size - self.validity.discarded
         # They hold for all the weights of one network on one kind of input, however it was trained.
         changes_class = any(key.startswith(("model.", "data.")) for key in evidence.tuned)
         self.choices = evidence.choices if changes_class else 1
@@ -65,27 +65,27 @@ class _Bounds:
 
     @cached_property
     def stored(self) -> tuple[dict[str, Any], np.ndarray]:
-        """The variables, and the training examples' margins."""
+        """The stored variables and the training examples' margins, in float64."""
         arrays = self.store.arrays(self.record)
         found = weights.from_arrays(arrays)[0], arrays["margins"]
         return jax.tree.map(lambda leaf: leaf.astype(float), found)
 
     @cached_property
     def initial(self) -> Any:
-        """The seed's own, which do not depend on the data as a learnt prior would."""
+        """The seed's initial variables. Unlike a learnt prior, they are independent of the data."""
         model = described_model(self.architecture, default_lowering(), self.record.settings.train)
         with jax.enable_x64(False):
             return initial_variables(model, seed_of(self.record.seed, self.record.fold))
 
     def by_norms(self, method: str) -> tuple[LogBound, Validity]:
-        """These bounds hold for all γ at once, so the best is free. 200 are tried."""
+        """Return a norm bound at the best of 200 margins γ. It holds for all γ at once."""
         architecture, (variables, margins) = self.architecture, self.stored
         inputs = self.record.inputs.model_dump()
         found = operators.METHODS[method](architecture, variables, self.initial, inputs, self.size)
         gammas, errors = (np.asarray(a) for a in candidate_gammas(margins))
         rows = np.unique(np.linspace(0, len(gammas) - 1, 200).astype(int))
         rows = np.where(gammas[rows] > 0, rows, len(gammas) - 1)
-        gammas, errors = gammas[rows] * (1 - 1e-6), self._on_unspoilt(errors[rows])
+        gammas, errors = gammas[rows] * (1 - 1e-6), self._without_copies(errors[rows])
 
         def log_bound(delta: float) -> Any:
             return found.log_bound(errors, gamma=gammas, delta=delta / self.choices).min()
@@ -109,7 +109,7 @@ class _Bounds:
 
     def kabkab(self) -> tuple[LogBound, Validity]:
         log_vc, kind = log_best_vc(self.architecture)
-        error = self._on_unspoilt(self.record.train_error or 0)
+        error = self._without_copies(self.record.train_error or 0)
 
         def log_bound(delta: float) -> float:
             given = {"gamma": _SLACK, "delta": delta / self.choices}
@@ -122,7 +122,8 @@ class _Bounds:
         notes = filter(None, [self.validity.note, unchecked("kabkab_vc", self.architecture)])
         return log_bound, self.validity._replace(note="; ".join(notes) or None)
 
-    def _on_unspoilt(self, error: Any) -> Any:
+    def _without_copies(self, error: Any) -> Any:
+        """Attribute all training errors to the examples that are not copies."""
         return np.minimum(error * self.record.train_size / self.size, 1)
 
 

@@ -1,6 +1,7 @@
-"""The one place that decides whether some examples are independent, and unused by a classifier.
+"""Deciding whether a run's examples are independent, and unused by its classifier.
 
-It fails closed: what may have shaped the classifier, or was never checked, is a flaw.
+Every certificate asks here. Whatever may have shaped the classifier, or was never checked, rules a
+certificate out.
 """
 
 from dataclasses import dataclass
@@ -8,48 +9,54 @@ from typing import NamedTuple
 
 from depthjax.store.records import Audit, Overlap, Record, TestMetrics
 
-# So large a share of copies is paid for. Beyond it, those that were not found would matter too.
+# Up to this share of copies is discarded. With more, the copies that were missed would matter too.
 _FEW = 0.02
 _GROUPED = "its examples come in groups, so they are not independent"
-_AGAIN = "running its config again checks that, without training"
+_RUN_AGAIN = "run its config again to check that"
 
 
 class Validity(NamedTuple):
-    """A `flaw` rules a certificate out. Else `spoilt` examples are left out of the count."""
+    """Whether a set of examples supports a certificate.
+
+    Attributes:
+        flaw: Why it does not, or None.
+        discarded: How many copies must be left out of the count of examples.
+        note: What a reader should know about a set that does.
+    """
 
     flaw: str | None = None
-    spoilt: int = 0
+    discarded: int = 0
     note: str | None = None
 
 
 @dataclass(frozen=True)
 class ValidityChecker:
-    """For one run. `tuned` says whether validation examples chose among its candidates."""
+    """Checks the sets of one run. `tuned` says whether its settings were chosen by tuning."""
 
     record: Record
     audit: Audit
     tuned: bool
 
-    def test_set(self, key: str, tested: TestMetrics) -> Validity:
+    def test_set(self, key: str, metrics: TestMetrics) -> Validity:
         if not (overlap := self.audit.sets.get(key)):  # all that format 1 knows
             overlap = Overlap(
-                size=tested.size,
-                grouped=tested.grouped,
+                size=metrics.size,
+                grouped=metrics.grouped,
                 repeats=0,
                 searched=False,
-                copies=tested.seen,
+                copies=metrics.seen,
             )
-        return self._standing(overlap, overlap.validation_copies * bool(self._validation_use))
+        return self._check(overlap, overlap.validation_copies if self._validation_use else 0)
 
     def validation_set(self) -> Validity:
         if use := self._validation_use:
             return Validity(use)
         if not (overlap := self.audit.sets.get("validation")):
-            return Validity(f"it may hold copies of training examples; {_AGAIN}")
-        return self._standing(overlap)
+            return Validity(f"it may hold copies of training examples; {_RUN_AGAIN}")
+        return self._check(overlap)
 
     def training_set(self, *, has_prior: bool = False) -> Validity:
-        """With a prior, whatever scales the inputs was fitted on the prior's own examples."""
+        """With a PAC-Bayes prior, the inputs' scaling was fitted on the prior's examples alone."""
         record, data = self.record, self.record.settings.data
         fitted = record.encoding or (set(data.preprocess) - {"equalize"} and not has_prior)
         flaws = {
@@ -64,7 +71,12 @@ class ValidityChecker:
         validation, chosen_on = self.audit.sets.get("validation"), 0
         if validation and has_prior and record.settings.train.keep == "best":
             chosen_on = validation.copies + validation.near_copies + validation.shared_groups
-        return self._standing(self.audit.sets.get("train", unchecked), chosen_on)
+        return self._check(self.audit.sets.get("train", unchecked), chosen_on)
+
+    def share_a_distribution(self, *keys: str) -> bool:
+        """Return whether all these sets are random parts of the source's training split."""
+        overlaps = map(self.audit.sets.get, keys)
+        return all(overlap and overlap.drawn_from_training for overlap in overlaps)
 
     @property
     def _validation_use(self) -> str | None:
@@ -72,7 +84,7 @@ class ValidityChecker:
             return "it served for choosing the best step"
         return "it served for tuning" if self.tuned else None
 
-    def _standing(self, overlap: Overlap, validation_copies: int = 0) -> Validity:
+    def _check(self, overlap: Overlap, validation_copies: int = 0) -> Validity:
         if self.record.depends_on_batch:
             return Validity("the model's output for an example depends on the rest of its batch")
         if overlap.grouped:
@@ -83,14 +95,19 @@ class ValidityChecker:
             )
         if overlap.copies:
             return Validity(f"{overlap.copies:,} of its examples are also training examples")
+        if overlap.outdated:
+            return Validity(
+                f"it may lack rare classes, or hold mirrored or shifted copies; {_RUN_AGAIN}"
+            )
         counts = {
             "are near copies of training examples": overlap.near_copies,
             "repeat another, exactly or nearly": overlap.repeats,
             "are also among the validation examples that were used": validation_copies,
         }
         found = " and ".join(f"{count:,} {words}" for words, count in counts.items() if count)
-        if (spoilt := sum(counts.values())) > max(_FEW * overlap.size, 1):
+        if (discarded := sum(counts.values())) > max(_FEW * overlap.size, 1):
             return Validity(f"of its {overlap.size:,} examples, {found}")
-        notes = [f"{found}, and are paid for"] if spoilt else []
-        notes += [] if overlap.searched else ["near copies were not looked for"]
-        return Validity(None, spoilt, "; ".join(notes) or None)
+        notes = [f"{found}, and are paid for"] if discarded else []
+        if not overlap.searched:
+            notes.append("near copies were not looked for")
+        return Validity(None, discarded, "; ".join(notes) or None)
