@@ -112,11 +112,14 @@ def test_a_pages_examples_and_links_work(name, cli, tmp_path):
         assert (tmp_path / written).exists(), written
 
 
-@pytest.mark.parametrize("part", ["", *(f".{part}" for part in depthjax._PARTS)])
+PARTS = [name for name in depthjax.__all__ if inspect.ismodule(getattr(depthjax, name))]
+
+
+@pytest.mark.parametrize("part", ["", *(f".{part}" for part in PARTS)])
 def test_every_public_function_describes_its_arguments_and_has_an_example(part):
     module = importlib.import_module(f"depthjax{part}")
     for name in module.__all__:
-        if not inspect.isclass(function := getattr(module, name)):
+        if not (inspect.isclass(function := getattr(module, name)) or inspect.ismodule(function)):
             wanted = [f"\n    {argument}: " for argument in inspect.signature(function).parameters]
             text = inspect.getdoc(function)
             assert not [word for word in (*wanted, "Returns:", ">>> ") if word not in text], name
