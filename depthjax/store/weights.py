@@ -1,8 +1,9 @@
-"""A trained model, to and from a record and its arrays."""
+"""Convert a trained model to and from a run's record and arrays."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from flax import traverse_util
 
@@ -14,24 +15,42 @@ from depthjax.store.records import Record
 
 
 def to_arrays(variables: Mapping[str, Any], scaling: Scaling) -> dict[str, np.ndarray]:
-    """Arrays under names such as "variables/params/conv1/kernel"."""
-    return traverse_util.flatten_dict(
-        {"variables": variables, "scaling": scaling._asdict()}, sep="/"
-    )
+    """Return arrays under names such as "variables/params/conv1/kernel".
+
+    Types that are not NumPy's numbers, such as bfloat16, are stored exactly as float32.
+    """
+    tree = {"variables": variables, "scaling": scaling._asdict()}
+    return {
+        _name(path): np.asarray(leaf, None if np.issubdtype(leaf.dtype, np.number) else np.float32)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
 
 
-def from_arrays(arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], Scaling]:
+def from_arrays(arrays: Mapping[str, np.ndarray], like: Any = None) -> tuple[Any, Scaling]:
+    """Return the variables and the input scaling.
+
+    A user's module needs `like`, the shapes of its variables, to get back its own types, names
+    and metadata. Without it the variables are plain nested dicts, as a preset's are.
+    """
     tree = traverse_util.unflatten_dict({name: arrays[name] for name in arrays if "/" in name}, "/")
+    if like is not None:
+        tree["variables"] = jax.tree.map_with_path(
+            lambda path, shape: arrays[f"variables/{_name(path)}"].astype(shape.dtype), like
+        )
     return tree["variables"], Scaling(**tree["scaling"])
 
 
+def _name(path: Any) -> str:
+    return "/".join(jax.tree_util.keystr([key], simple=True).replace("/", "%2F") for key in path)
+
+
 def described(record: Record) -> Architecture:
-    """`architecture`, for a formula that cannot do without it."""
+    """Return the run's architecture, or raise NotApplicable if it trained a user's module."""
     if not (found := architecture(record)):
         raise NotApplicable("it needs a preset or listed layers, not your own module")
     return found
 
 
 def architecture(record: Record) -> Architecture | None:
-    """The network that was trained, or None for a user's own module."""
+    """Return the network that was trained, or None for a user's own module."""
     return from_tables(record.layers, record.input_shape) if record.layers else None

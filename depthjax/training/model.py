@@ -1,7 +1,8 @@
-"""A Linen or NNX module as pure functions of its variables."""
+"""A Flax module as pure functions of its variables, and the mistakes that tracing finds in it."""
 
-import inspect
-from collections.abc import Callable
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,14 +11,19 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.core import unfreeze
+from flax import errors as flax_errors
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from depthjax.errors import InputError, in_words
+from depthjax.nn.network import Network
+from depthjax.training import adapters
+from depthjax.training.adapters import FromNNX, takes_rngs  # noqa: F401
 
 Variables = dict[str, Any]
 
 
 def seed_key(seed: ArrayLike, stream: int) -> PRNGKeyArray:
-    """Stream 0 draws the initial weights, 1 the steps' noise, and 2 a certificate's."""
+    """Return a key: 0 for the weights, 1 for the steps, 2 for certificates, 3 for the optimiser."""
     number, fold = jnp.asarray(seed)
     key = jax.random.key(number, impl="threefry2x32")
     return jax.random.fold_in(jax.random.fold_in(key, fold), stream)
@@ -27,20 +33,38 @@ def seed_of(number: int, fold: int | None = None) -> np.ndarray:
     return np.array([number, fold or 0], np.uint32)
 
 
-def spoilt(variables: Variables) -> Variables:
-    """NaN throughout, for a seed that diverged: its values depend on when that was noticed."""
-    return jax.tree.map(lambda leaf: np.full(leaf.shape, np.nan, np.float32), variables)
+def filled_with_nan(variables: Variables) -> Variables:
+    """Blank the variables of a diverged seed, whose values depend on when that was noticed."""
+
+    def blank(leaf: np.ndarray) -> np.ndarray:
+        return np.full_like(leaf, np.nan if jnp.issubdtype(leaf.dtype, jnp.inexact) else 0)
+
+    return jax.tree.map(blank, variables)
 
 
-def takes_rngs(function: Callable[..., Any]) -> bool:
-    """Which is how a function that builds an NNX module is told from one for Linen."""
-    called = function.__init__ if inspect.isclass(function) else function  # NNX hides a class's
-    return "rngs" in inspect.signature(called).parameters
+spoilt = filled_with_nan
+
+
+def as_array(leaf: Any) -> Array:
+    """Return an array that NumPy can stack and save. A random key becomes a raw key."""
+    if not hasattr(leaf, "dtype"):
+        return jnp.asarray(leaf)
+    return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
+
+
+def in_types_of(old: Any, new: Any) -> Any:
+    """Undo the promotion of, say, a bfloat16 average, since a loop's state has fixed types."""
+
+    def cast(old: Array, new: Any) -> Array:
+        is_promoted = jnp.issubdtype(old.dtype, jnp.floating) and old.dtype != new.dtype
+        return new.astype(old.dtype) if is_promoted else new
+
+    return jax.tree.map(cast, old, jax.tree.map(as_array, new))
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """A module, with how it is fed.
+    """A module that takes `train`, with the inputs and the precision that it is run on.
 
     Attributes:
         batch: The shape and type of the batches that it is evaluated on. They have one size, so
@@ -54,84 +78,134 @@ class Classifier:
     precision: str = "float32"
 
     def init(self, seed: ArrayLike) -> Variables:
-        example = jnp.zeros((1, *self.batch.shape[1:]), self.batch.dtype)
-        return dict(self.module.init(seed_key(seed, 0), example, train=False))
+        """Draw the variables, leaving out the collections that the module only sows into."""
+        drawn = self._draw(seed)
+        if drawn.keys() - {"params", "batch_stats"}:
+            return {name: tree for name, tree in drawn.items() if name not in self._sown}
+        return drawn
 
     def forward(
         self, key: PRNGKeyArray, variables: Variables, inputs: Array
     ) -> tuple[Array, Variables]:
-        """Logits in training mode, and the module's new statistics."""
-        # Flax draws from "params" for any stream that it was not given.
-        streams = {"dropout": key, "params": jax.random.fold_in(key, 1)}
-        mutable = [name for name in variables if name != "params"]
-        logits, changed = self.module.apply(
-            variables, self._cast(inputs), train=True, rngs=streams, mutable=mutable
-        )
-        return logits.astype(jnp.float32), dict(changed)
+        """Return the logits in training mode, and the module's new statistics."""
+        logits, changed = self._train(key, variables, inputs)
+        changed = in_types_of({name: variables[name] for name in changed}, dict(changed))
+        return _as_logits(logits), changed
 
     def logits(self, variables: Variables, fitted: Any, stored: Array) -> Array:
-        """In evaluation mode."""
+        """Return the logits of stored examples, in evaluation mode."""
         return self.evaluate(variables, self.prepare(stored, fitted))
 
     def evaluate(self, variables: Variables, inputs: Array) -> Array:
+        """Return the logits of prepared inputs, in evaluation mode."""
         streams = {"params": jax.random.key(0, impl="threefry2x32")}
         with jax.default_matmul_precision(self.precision):
-            logits: Any = self.module.apply(
-                variables, self._cast(inputs), train=False, rngs=streams
+            return _as_logits(self._apply(variables, inputs, train=False, rngs=streams))
+
+    def bind(self, variables: Variables) -> Any:
+        """Return an NNX module or a bound Linen module with these variables, in evaluation mode."""
+        module, variables = self.module, jax.tree.map(jnp.asarray, variables)
+        if isinstance(module, adapters.FromNNX):
+            from flax import nnx
+
+            return module.build(nnx.Rngs(0), variables, train=False)
+        if not isinstance(module, adapters.FromLinen | Network):  # it may require `train`
+            module = adapters.FromLinen(lambda: self.module)
+        return module.bind(variables, rngs={"params": jax.random.key(0)})
+
+    def check(self) -> None:
+        """Trace the module in evaluation mode, and raise an error if it cannot be trained."""
+        params = jax.tree.leaves_with_path(self.shapes.get("params"))
+        if not params:
+            raise InputError("it has no parameters to train.")
+        for path, leaf in params:
+            if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+                raise InputError(
+                    f"its parameter {jax.tree_util.keystr(path)} is {leaf.dtype}, which has no "
+                    "gradient. Make it a variable of another kind."
+                )
+        (logits,), size = self.trace.out_avals, self.batch.shape[0]
+        if logits.ndim != 2 or logits.shape[0] != size:
+            raise InputError(
+                f"it gives logits of shape {logits.shape} for inputs of shape {self.batch.shape}. "
+                "It should give a row for each example, with a column for each class."
             )
-        return logits.astype(jnp.float32)
 
     @cached_property
     def shapes(self) -> Variables:
-        """The variables, without their values."""
+        """The shapes and types of the variables."""
         return jax.eval_shape(self.init, seed_of(0))
 
     @cached_property
     def trace(self) -> Any:
-        """What evaluating a batch does."""
+        """The jaxpr that evaluates a batch."""
         return jax.make_jaxpr(self.evaluate)(self.shapes, self.batch)
 
-    def _cast(self, inputs: Array) -> Array:
-        return inputs.astype(jnp.bfloat16) if self.precision == "bfloat16" else inputs
+    @cached_property
+    def _sown(self) -> set[str]:
+        """The collections that a training step makes grow, or gives the shape of its batch."""
+        before = jax.eval_shape(self._draw, seed_of(0))
+        key = jax.eval_shape(lambda: seed_key(seed_of(0), 1))
+        _, after = jax.eval_shape(self._train, key, before, self.batch)
+        before, after = jax.tree.map(jnp.shape, (before, dict(after)))
+        return {name for name in after if after[name] != before[name]}
+
+    def _draw(self, seed: ArrayLike) -> Variables:
+        example = jnp.zeros((1, *self.batch.shape[1:]), self.batch.dtype)
+        drawn = self.module.init(seed_key(seed, 0), example, train=False)
+        return jax.tree.map(as_array, dict(drawn))
+
+    def _train(self, key: PRNGKeyArray, variables: Variables, inputs: Array) -> Any:
+        # Flax draws from "params" for any stream that it was not given.
+        streams = {"dropout": key, "params": jax.random.fold_in(key, 1)}
+        mutable = [name for name in variables if name != "params"]
+        return self._apply(variables, inputs, train=True, rngs=streams, mutable=mutable)
+
+    def _apply(self, variables: Variables, inputs: Array, **options: Any) -> Any:
+        if self.precision != "bfloat16":
+            return self.module.apply(variables, inputs, **options)
+        if isinstance(self.module, Network):  # it casts its own weights to its inputs' type
+            return self.module.apply(variables, _in_bfloat16(inputs), **options)
+        variables = variables | {"params": jax.tree.map(_in_bfloat16, variables["params"])}
+        with adapters.layers_in_bfloat16():
+            return self.module.apply(variables, _in_bfloat16(inputs), **options)
 
 
-class FromNNX(nn.Module):
-    """An NNX module behind Linen's `init` and `apply`. Its variables go by its attributes' names.
-
-    Flax's own bridge is not used, as it gives trees with boxes and integer keys, which cannot be
-    stored by name, and no stream that the module was not known to want.
-    """
-
-    make: Callable[[Any], Any]  # from `nnx.Rngs`
-
-    @nn.compact
-    def __call__(self, inputs: Array, *, train: bool = False) -> Array:
-        from flax import nnx
-
-        # Built anew for fresh random streams. Under `jit`, the unused new weights cost nothing.
-        key = self.make_rng("params") if self.has_rng("params") else jax.random.key(0)
-        if not isinstance(module := self.make(nnx.Rngs(key)), nnx.Module):
-            raise TypeError(f"a function of rngs must give an NNX module, not {module!r}")
-        rest = nnx.Not(nnx.Any(nnx.Param, nnx.BatchStat, nnx.RngState))
-        kinds = {"params": nnx.Param, "batch_stats": nnx.BatchStat, "state": rest}
-
-        def store() -> None:
-            for collection in filter(self.is_mutable_collection, kinds):
-                tree = nnx.to_pure_dict(nnx.state(module, kinds[collection]))
-                for name, value in _named(tree).items():
-                    self.put_variable(collection, name, value)
-
-        if self.is_initializing():
-            store()
-        for tree in unfreeze(dict(self.variables)).values():
-            nnx.update(module, nnx.restore_int_paths(tree))
-        if not train:
-            module.eval()
-        logits = module(inputs, train=train)  # type: ignore[operator]
-        if not self.is_initializing():
-            store()
-        return logits
+def _in_bfloat16(array: Array) -> Array:
+    return array.astype(jnp.bfloat16) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
 
-def _named(tree: Any) -> Any:
-    return {str(k): _named(v) for k, v in tree.items()} if isinstance(tree, dict) else tree
+def _as_logits(output: Any) -> Array:
+    if not isinstance(output, jax.Array):
+        raise InputError(
+            f"it returns a {type(output).__name__}, but should return only the logits, as an array "
+            "of shape (batch, classes). Wrap it in a module that picks them out."
+        )
+    return output.astype(jnp.float32)
+
+
+_ADVICE = {
+    jax.errors.JAXTypeError: "Use jax.numpy, not NumPy or `if`, on arrays and swept values.",
+    flax_errors.ModifyScopeVariableError: "A module may change its variables only in training.",
+    flax_errors.ScopeParamNotFoundError: "Every parameter must also exist in evaluation mode.",
+    flax_errors.ScopeParamShapeError: "No parameter's shape may depend on the size of the batch.",
+}
+
+
+@contextlib.contextmanager
+def tracing(name: str) -> Iterator[None]:
+    """Turn an error in the user's code, which goes by `name`, into an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name} cannot be used: {error}") from error
+    except Exception as error:
+        parts = [f"{name} cannot be used: {in_words(error).rstrip('.')}."]
+        parts += [advice for kind, advice in _ADVICE.items() if isinstance(error, kind)]
+        if "__call__() missing" in str(error):
+            parts.append("A module gets only the inputs and its mode. Give the rest defaults.")
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if not any(part in frame.filename for part in ("lib/python", "/depthjax/", "<string")):
+                parts.append(f"See line {frame.lineno} of {frame.filename}.")
+                break
+        raise InputError(" ".join(parts)) from error

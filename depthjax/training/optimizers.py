@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from optax import contrib
 
 from depthjax.errors import InputError
+from depthjax.training.model import as_array, in_types_of
 
 Params = Any
 
@@ -31,7 +31,7 @@ class OptimizerState(NamedTuple):
     """An optimiser's state as plain arrays, which can be stacked and saved.
 
     Attributes:
-        inner: optax's own state, with each random key replaced by its data.
+        inner: optax's own state, with raw random keys in place of typed ones.
         iterate: The weights that the optimiser updates, if it is evaluated at other weights, as a
             schedule-free optimiser is. Otherwise None.
     """
@@ -47,19 +47,20 @@ class OptimizerState(NamedTuple):
 def init(
     optimizer: optax.GradientTransformation, params: Params, key: PRNGKeyArray
 ) -> OptimizerState:
-    """Return the first state. `key` is mixed into its random keys, so each seed has own noise."""
+    """Return the first state. `key` is mixed into its random keys, so seeds differ in noise."""
 
     def seeded(leaf: Any) -> Array:
-        if not _is_key(leaf):
-            return jnp.asarray(leaf)
-        return jnp.vectorize(jax.random.fold_in)(leaf, jax.random.bits(key))
+        is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        if is_key and not leaf.ndim:
+            leaf = jax.random.fold_in(leaf, jax.random.bits(key))
+        return as_array(leaf)
 
     iterate = _paired_for_lookahead(optimizer, params)
     inner = jax.tree.map(seeded, optimizer.init(iterate))
     if _states(inner, contrib.DifferentiallyPrivateAggregateState):
         raise InputError("DP-SGD needs each example's gradient, but it would get the batch's mean.")
     has_own_weights = bool(_states(inner, _EVALUATED_ELSEWHERE))
-    return OptimizerState(_without_keys(inner), iterate if has_own_weights else None)
+    return OptimizerState(inner, iterate if has_own_weights else None)
 
 
 def update(
@@ -77,12 +78,12 @@ def update(
     and gradient at `state.training_params(params)`.
     """
     iterate = params if state.iterate is None else state.iterate
-    updates, inner = updates_of(optimizer, _with_keys(state.inner), iterate, grads, value, value_fn)
+    updates, inner = updates_of(optimizer, state.inner, iterate, grads, value, value_fn)
     iterate = constrain(optax.apply_updates(iterate, updates))
-    stored = jax.tree.map(_in_float_type_of, state.inner, _without_keys(inner))
+    inner = in_types_of(state.inner, inner)
     if state.iterate is None:
-        return iterate, OptimizerState(stored, None)
-    return constrain(_evaluation_params(inner, iterate)), OptimizerState(stored, iterate)
+        return iterate, OptimizerState(inner, None)
+    return constrain(_evaluation_params(inner, iterate)), OptimizerState(inner, iterate)
 
 
 def updates_of(
@@ -143,40 +144,6 @@ def _states(state: optax.OptState, kind: Any) -> list[Any]:
     """Return the states of this kind, however deep within chains and wrappers they are."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
-
-
-def _in_float_type_of(old: Array, new: Any) -> Array:
-    """Undo the promotion of, say, a bfloat16 momentum, since a loop's state has fixed types."""
-    return jnp.asarray(new, old.dtype if jnp.issubdtype(old.dtype, jnp.floating) else None)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _KeyData:
-    data: Array
-    impl: Any = field(metadata={"static": True})
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
-
-
-def _without_keys(tree: Any) -> Any:
-    def unwrapped(leaf: Any) -> Any:
-        if not _is_key(leaf):
-            return leaf
-        return _KeyData(jax.random.key_data(leaf), jax.random.key_impl(leaf))
-
-    return jax.tree.map(unwrapped, tree)
-
-
-def _with_keys(tree: Any) -> Any:
-    def wrapped(node: Any) -> Any:
-        if not isinstance(node, _KeyData):
-            return node
-        return jax.random.wrap_key_data(node.data, impl=node.impl)
-
-    return jax.tree.map(wrapped, tree, is_leaf=lambda node: isinstance(node, _KeyData))
 
 
 def caffe_sgd(

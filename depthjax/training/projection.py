@@ -12,7 +12,8 @@ def limit_units(params: Any, limit: float | None) -> Any:
     """The nearest weights at which no unit of any `kernel` exceeds `limit`."""
 
     def project(path: Any, weights: Array) -> Array:
-        if limit is None or getattr(path[-1], "key", None) != "kernel":
+        names = [entry.key for entry in path if hasattr(entry, "key")]  # also through Flax's boxes
+        if limit is None or names[-1] != "kernel":
             return weights
         return _onto_ball(weights.reshape(-1, weights.shape[-1]), limit).reshape(weights.shape)
 
