@@ -16,10 +16,10 @@ from depthjax import compilation
 
 __all__ = ["knn_kl"]
 
-_TILE = 1024  # the most rows and columns of distances that exist at once
-_AT_ONCE = 2**19  # coordinates that are subtracted in one step
-_GROUP = 10  # columns of a tile that are first compared by their nearest alone
-_SPARE = 2  # further candidates, since the search's rounding may swap close neighbours
+_TILE = 1024  # the largest side of the block of distances that is in memory at once
+_AT_ONCE = 2**19  # the number of coordinates that are subtracted in one step
+_GROUP = 10  # the number of columns in a group; see `_merge`
+_SPARE = 2  # extra candidates, since rounding in the search may swap close neighbours
 _FEW_DIMENSIONS = 4  # up to here, subtracting is as fast as a matrix product
 
 
@@ -72,16 +72,19 @@ def _estimate(x: Array, y: Array, ks: tuple[int, ...]) -> Array:
     return estimates * jnp.where(is_sound, 1.0, jnp.nan)
 
 
-def _real(points: Array) -> Array:
+def _as_float(points: Array) -> Array:
     return points if points.dtype == jnp.float64 else points.astype(jnp.float32)
 
 
 def _squared_distances(x: Array, y: Array, neighbours: Int[Array, "m count"]) -> Array:
-    """By subtraction and in order. The search's ‖x‖² + ‖y‖² − 2x·y is too coarse to report."""
+    """Return the sorted squared distances to the neighbours, computed again by subtraction.
+
+    The search uses ‖x‖² + ‖y‖² − 2x·y, which is fast but loses too many digits for the estimate.
+    """
 
     @jax.checkpoint
     def from_one(pair: tuple[Array, Array]) -> Array:
-        return jnp.sum((_real(y[pair[1]]) - _real(pair[0])[None]) ** 2, axis=1)
+        return jnp.sum((_as_float(y[pair[1]]) - _as_float(pair[0])[None]) ** 2, axis=1)
 
     rows = max(1, _AT_ONCE // (neighbours.shape[1] * x.shape[1]))
     return jnp.sort(lax.map(from_one, (x, neighbours), batch_size=min(rows, len(x))), axis=1)
@@ -95,9 +98,12 @@ class _Best(NamedTuple):
 
 
 def _neighbours(x: Array, y: Array, count: int, same: bool) -> Int[Array, "m count"]:
-    """The indices of each point's `count` nearest in `y`. If `same`, one tile serves two ways."""
+    """Return the indices of the `count` nearest points in `y` to each point of `x`.
+
+    If `same`, `y` is `x`: a point is not its own neighbour, and only the upper tiles are computed.
+    """
     x, y = lax.stop_gradient((x, y))
-    centre = _real(y[:: math.ceil(len(y) / _TILE)]).mean(0, keepdims=True)
+    centre = _as_float(y[:: math.ceil(len(y) / _TILE)]).mean(0, keepdims=True)
     x_norms, y_norms = (_squared_norms(points, centre) for points in (x, y))
     is_direct = x.shape[1] <= _FEW_DIMENSIONS
     (high, tiles_down), (wide, tiles_across) = (_tiling(len(points)) for points in (x, y))
@@ -107,7 +113,7 @@ def _neighbours(x: Array, y: Array, count: int, same: bool) -> Int[Array, "m cou
         if is_direct:
             closeness = -sum((a[:, d, None] - b[None, :, d]) ** 2 for d in range(a.shape[1]))
         else:
-            # On a CPU the product is slower when its neighbours are fused into it.
+            # On a CPU the product is slower when XLA fuses the operations around it.
             a, b = lax.optimization_barrier((a - centre, b - centre))
             products = lax.optimization_barrier(jnp.matmul(a, b.T, precision="highest"))
             closeness = 2 * products - x_norms[rows, None] - y_norms[None, columns]
@@ -120,19 +126,21 @@ def _neighbours(x: Array, y: Array, count: int, same: bool) -> Int[Array, "m cou
     def sweep(i: Array, best: _Best) -> _Best:
         return lax.fori_loop(i if same else 0, tiles_across, functools.partial(visit, i), best)
 
-    dtype, shape = jnp.result_type(_real(x[0]), centre), (len(x), count)
+    dtype, shape = jnp.result_type(_as_float(x[0]), centre), (len(x), count)
     nothing = _Best(jnp.full(shape, -jnp.inf, dtype), jnp.zeros(shape, jnp.int32))
     best = lax.fori_loop(0, tiles_down, sweep, nothing)
     if is_direct:
         return best.indices
-    # In a tight cluster far from the centre, rounding is not small beside the distances.
+    # In a tight cluster far from the centre, rounding errors are as large as the distances.
     rounding = 4 * jnp.finfo(dtype).eps * x_norms
     return _search_again(x, y, best.indices, -best.closeness[:, -1] < 1e3 * rounding, same)
 
 
 def _squared_norms(points: Array, centre: Array) -> Array:
     rows = min(len(points), max(1, _AT_ONCE // points.shape[1]))
-    return lax.map(lambda point: jnp.sum((_real(point) - centre[0]) ** 2), points, batch_size=rows)
+    return lax.map(
+        lambda point: jnp.sum((_as_float(point) - centre[0]) ** 2), points, batch_size=rows
+    )
 
 
 def _tiling(length: int) -> tuple[int, int]:
@@ -141,14 +149,18 @@ def _tiling(length: int) -> tuple[int, int]:
 
 
 def _tile(points: Array, number: Array, size: int) -> tuple[Array, Array, Array]:
-    """A tile's first index, all its indices, and its points. The last overlaps the one before."""
+    """Return a tile's first index, indices and points. The last tile overlaps the one before."""
     start = jnp.minimum(number * size, len(points) - size).astype(jnp.int32)
     indices = start + jnp.arange(size, dtype=jnp.int32)
-    return start, indices, _real(lax.dynamic_slice_in_dim(points, start, size))
+    return start, indices, _as_float(lax.dynamic_slice_in_dim(points, start, size))
 
 
 def _merge(best: _Best, top: Array, left: Array, closeness: Array) -> _Best:
-    """`top_k` is slow, so it sees each group's nearest column, then the best groups' columns."""
+    """Merge a tile's distances into the nearest neighbours so far.
+
+    `top_k` is slow on wide rows. So it first picks groups of columns by their nearest member, and
+    then picks among the members of those groups.
+    """
     (rows, width), count = closeness.shape, best.indices.shape[1]
     old = _Best(*(lax.dynamic_slice_in_dim(array, top, rows) for array in best))
     padded = jnp.pad(closeness, ((0, 0), (0, -width % _GROUP)), constant_values=-jnp.inf)
@@ -169,12 +181,12 @@ def _merge(best: _Best, top: Array, left: Array, closeness: Array) -> _Best:
 
 
 def _search_again(x: Array, y: Array, indices: Array, doubtful: Array, same: bool) -> Array:
-    """`indices` with the doubtful points' rows found by subtraction."""
+    """Search again by exact subtraction for the points marked `doubtful`."""
     (queue,) = jnp.nonzero(doubtful, size=len(x))
 
     def redo(position: Array, indices: Array) -> Array:
         row = queue[position]
-        closeness = -((_real(y) - _real(x[row])[None]) ** 2).sum(1)
+        closeness = -((_as_float(y) - _as_float(x[row])[None]) ** 2).sum(1)
         closeness = closeness.at[row].set(-jnp.inf) if same else closeness
         return indices.at[row].set(lax.top_k(closeness, indices.shape[1])[1])
 

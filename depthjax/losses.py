@@ -150,7 +150,7 @@ def pairwise_margin_cross_entropy(
 
 
 def cross_entropy(logits: Scores, labels: Labels) -> PerExample:
-    """C, the plain loss.
+    """The softmax cross-entropy, which the paper calls C.
 
     Args:
         logits: Unnormalised scores, with the classes on the last axis.
@@ -168,12 +168,12 @@ def cross_entropy(logits: Scores, labels: Labels) -> PerExample:
     return _nan_if_unlabelled(-jnp.sum(jax.nn.log_softmax(logits), -1, where=is_true), is_true)
 
 
-# By the names that `loss.penalty` takes.
+# The penalties, keyed by the values of the config key `loss.penalty`.
 PENALTIES = {"margin": margin_penalty, "pairwise": pairwise_margin_penalty}
 
 
 def _shortfalls(logits: Scores, labels: Labels) -> tuple[Array, Array]:
-    """1 − s_y + s_k for each wrong class k, and 0 for the true one."""
+    """Return 1 − s_y + s_k for each wrong class k and 0 for the true class, and its mask."""
     logits, is_true = _checked(logits, labels)
     wrong = jnp.where(is_true, 0, jax.nn.softmax(logits))
     # The wrong classes sum to 1 − s_y without the cancellation that a confident network causes.
@@ -181,6 +181,7 @@ def _shortfalls(logits: Scores, labels: Labels) -> tuple[Array, Array]:
 
 
 def weighted(penalty: PerExample, weight: ArrayLike) -> PerExample:
+    """Multiply a penalty by its weight. A negative weight gives NaN."""
     weight = jnp.asarray(weight, penalty.dtype)
     if weight.shape not in ((), penalty.shape):
         raise ValueError(
@@ -197,7 +198,7 @@ def _nan_if_unlabelled(values: PerExample, is_true: Array) -> PerExample:
 def _checked(
     scores: Scores, labels: Labels
 ) -> tuple[Float[Array, "*batch classes"], Bool[Array, "*batch classes"]]:
-    """The scores in at least float32, and a mask of each example's true class."""
+    """Check the shapes. Return the scores in at least float32, and a mask of the true classes."""
     scores, labels = jnp.asarray(scores), jnp.asarray(labels)
     if scores.ndim == 0 or scores.shape[-1] < 2:
         raise ValueError(

@@ -1,15 +1,15 @@
 """The bounds of both papers and some later ones, as differentiable functions of arrays.
 
-Whatever can overflow goes in and comes out as a natural logarithm, so float32 serves. Arguments
-broadcast, and per-layer ones have their layers on the last axis. A value outside a formula's
-domain gives NaN. Nothing is clipped: a bound of 1 or more on an error is vacuous.
+Quantities that can overflow are passed and returned as natural logarithms, so float32 is enough.
+Arguments broadcast, and per-layer arguments have the layers on their last axis. A value outside a
+formula's domain gives NaN. Results are not clipped: a bound of 1 or more on an error is vacuous.
 """
 
 from depthjax.bounds.betti import log_betti, log_network_betti
 from depthjax.bounds.binomial import binary_kl, clopper_pearson, kl_inverse, pick_to_learn
 from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.margins import log_best_margin_bound, log_margin_bound
-from depthjax.bounds.norms import (
+from depthjax.bounds.norm_bounds import (
     log_golowich_frobenius,
     log_golowich_l1,
     log_posthoc_margin_bound,
@@ -23,7 +23,7 @@ from depthjax.bounds.rademacher import (
     log_printed_rademacher,
     log_rademacher,
 )
-from depthjax.bounds.samples import (
+from depthjax.bounds.sample_size import (
     converse_error,
     log_printed_converse_size,
     log_sample_size,

@@ -1,4 +1,4 @@
-"""A network's affine layers at test time, when batch norm is one too."""
+"""A network's affine layers in evaluation mode, with each batch norm folded into its layer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ Variables = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Affine:
-    """A layer with a kernel, a batch norm, or the one folded into the other."""
+    """A layer with a kernel, a batch norm by itself, or a layer and the batch norm after it."""
 
     weighted: Placed | None
     norm: Placed | None = None
 
     @property
     def placed(self) -> Placed:
-        """The one convolution or dense layer that does the same."""
+        """The single convolution or dense layer that is equivalent."""
         if self.weighted:
             return self.weighted
         assert self.norm
@@ -39,7 +39,7 @@ class Affine:
         return int(kernel) + features * self.has_bias
 
     def arrays(self, variables: Variables) -> tuple[Any, Any]:
-        """Its kernel and its bias, which may be zeros. They are NumPy's or JAX's, as given."""
+        """Return the folded kernel and bias, as NumPy or JAX arrays according to `variables`."""
         shape = self.placed.parameters["kernel"]
         own = variables["params"][self.weighted.name] if self.weighted else {}
         kernel = own["kernel"] if own else np.eye(shape[-1]).reshape(shape)
@@ -54,7 +54,7 @@ class Affine:
 
 
 def affine_layers(architecture: Architecture) -> dict[str, Affine]:
-    """In running order, each under the name of its first layer."""
+    """Return the affine layers in the order of execution, each under its first layer's name."""
     found: dict[str, Affine] = {}
 
     def step(placed: Placed, before: Placed | None) -> Placed | None:

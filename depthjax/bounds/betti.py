@@ -10,7 +10,7 @@ from depthjax.architecture.shapes import Architecture
 from depthjax.bounds.affine import affine_layers
 from depthjax.bounds.domain import NotApplicable, floats, require_only, within
 
-# As Pfaffian functions: the degree of the chain, the degree of the polynomial, the chain's length.
+# Each activation's Pfaffian complexity: the chain's degree, the polynomial's degree, chain length.
 _COMPLEXITY = {"tanh": (2, 1, 1), "sigmoid": (2, 1, 1), "arctan": (3, 1, 2)}
 
 
@@ -23,18 +23,18 @@ def log_betti(
     activation: str = "tanh",
     constant: ArrayLike = 1.0,
 ) -> Array:
-    """The sum of Betti numbers that `hidden` units in `depth` weight layers can reach at most.
+    """An upper bound on the sum of Betti numbers, for `hidden` units in `depth` weight layers.
 
     `constant` stands for the paper's O(·), so the result is an index. The activation is "tanh",
     "sigmoid" or "arctan", and `inputs` may not exceed `hidden` (twice that for arctan).
 
     Args:
-        hidden: The total of hidden units.
+        hidden: The total number of hidden units.
         depth: The number of weight layers, at least 2.
         classes: The number of classes, K.
         inputs: The number of inputs.
-        activation: That of the hidden units.
-        constant: What the paper's O(·) hides.
+        activation: The activation of the hidden units.
+        constant: The constant that the paper's O(·) hides.
 
     Returns:
         The logarithm of the index.

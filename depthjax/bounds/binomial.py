@@ -1,4 +1,4 @@
-"""Upper confidence limits on the mean of coin flips, and Pick-to-Learn's bound."""
+"""Upper confidence limits on a binomial proportion, and Pick-to-Learn's bound."""
 
 import functools
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def kl_inverse(q: ArrayLike, c: ArrayLike) -> Array:
 
     Args:
         q: The observed rate, in [0, 1].
-        c: The most that the divergence may be.
+        c: The limit on the divergence.
 
     Returns:
         A rate in [q, 1].
@@ -54,13 +54,13 @@ def kl_inverse(q: ArrayLike, c: ArrayLike) -> Array:
 
 
 def clopper_pearson(errors: ArrayLike, size: ArrayLike, *, delta: ArrayLike) -> Array:
-    """With probability 1 − δ, the most that a fixed classifier's true error can be.
+    """An upper bound on a fixed classifier's true error, which holds with probability 1 − δ.
 
-    It made `errors` mistakes on `size` independent examples that played no part in making it.
+    The examples must be independent, and must not have been used to train or choose the classifier.
 
     Args:
-        errors: How many examples it got wrong.
-        size: How many it was tried on.
+        errors: The number of examples that it got wrong.
+        size: The number of examples that it was tested on.
         delta: The probability δ that the bound fails.
 
     Returns:
@@ -74,14 +74,14 @@ def clopper_pearson(errors: ArrayLike, size: ArrayLike, *, delta: ArrayLike) -> 
 
 
 def pick_to_learn(k: ArrayLike, n: ArrayLike, delta: ArrayLike) -> Array:
-    """With probability 1 − δ, the most that the true error of a Pick-to-Learn classifier can be.
+    """An upper bound on a Pick-to-Learn classifier's true error, with probability 1 − δ.
 
     It is the ε in [k/n, 1] with (δ/n)·Σ C(m, k)/C(n, k)·(1 − ε)^(m − n) = 1, for m from k to
     n − 1. Training again on any subset that holds the picked examples must give the same result.
 
     Args:
-        k: The examples that were picked, plus those of the rest that are still wrong.
-        n: How many independent examples they were picked from.
+        k: The number of examples picked, plus the number of errors on the others.
+        n: The number of independent examples that they were picked from.
         delta: The probability that the bound fails.
 
     Returns:
@@ -96,9 +96,10 @@ def pick_to_learn(k: ArrayLike, n: ArrayLike, delta: ArrayLike) -> Array:
 
 @functools.partial(compilation.jit, static_argnames="picked")
 def _limit(k: Array, n: Array, delta: Array, *, picked: bool) -> Array:
-    """The p at which P[X ≤ k] falls to δ; if `picked`, at which δ·P[X ≤ k] + np·P[X = k] does.
+    """Solve P[X ≤ k] = δ for p, where X is binomial(n, p).
 
-    X is binomial. `betainc` and differences of `lgamma` would lose most of float32's digits.
+    With `picked`, it solves δ·P[X ≤ k] + np·P[X = k] = δ instead. It sums the tail itself, since
+    `betainc` and differences of `lgamma` would lose most of float32's digits.
     """
     is_valid = (k >= 0) & (k <= n) & (n >= 1) & (k % 1 == 0) & is_risk(delta)
     k, rounding = jnp.where(is_valid, k, 0), jnp.finfo(k.dtype).eps
@@ -115,7 +116,7 @@ def _limit(k: Array, n: Array, delta: Array, *, picked: bool) -> Array:
 
 
 def _tail_over_mass(k: Array, n: Array, p: Array) -> Array:
-    """P[X ≤ k]/P[X = k], summed down from k until the terms are lost in rounding."""
+    """Return P[X ≤ k]/P[X = k], summed down from k until the terms are lost in rounding."""
 
     def add(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, term, total = state
@@ -129,14 +130,14 @@ def _tail_over_mass(k: Array, n: Array, p: Array) -> Array:
 
 
 def _stirling(x: Array) -> Array:
-    """ln x! − x·ln x + x."""
+    """Return ln x! − x·ln x + x, the remainder of Stirling's formula."""
     series = jnp.polyval(jnp.array([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]), x**-2) / x
     direct = lax.lgamma(x + 1) - x * jnp.log(jnp.maximum(x, 1)) + x
     return jnp.where(x < 16, direct, jnp.log(2 * jnp.pi * x) / 2 + series)
 
 
 def _term(a: Array, b: Array, difference: Array) -> Array:
-    """a·ln(a/b), without the cancellation that a near b would cause."""
+    """Return a·ln(a/b), without cancellation when a is near b."""
     is_near, is_zero = jnp.abs(difference) < b / 2, a == 0
     near = jnp.log1p(jnp.where(is_near, difference, 0) / jnp.where(is_near, b, 1))
     far = jnp.log(jnp.where(is_zero, 1, a)) - jnp.log(jnp.where(is_zero, 1, b))
@@ -149,10 +150,10 @@ def _inverse(q: Array, c: Array) -> Array:
 
 
 @_inverse.defjvp
-def _inverse_slopes(values: tuple[Array, Array], steps: tuple[Array, Array]) -> tuple[Array, Array]:
+def _inverse_jvp(values: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (q, c), p = values, _inverse(*values)
 
-    def positive(x: Array) -> Array:  # an infinite slope times a step of zero would be NaN
+    def positive(x: Array) -> Array:  # an infinite slope times a zero tangent is NaN
         return jnp.maximum(x, jnp.finfo(x.dtype).tiny)
 
     def logit(x: Array) -> Array:
@@ -160,11 +161,11 @@ def _inverse_slopes(values: tuple[Array, Array], steps: tuple[Array, Array]) -> 
 
     by_c = p * (1 - p) / positive(p - q)
     by_q = jnp.where(c == 0, 1, by_c * (logit(p) - logit(q)))
-    return p, by_q * steps[0] + by_c * steps[1]
+    return p, by_q * tangents[0] + by_c * tangents[1]
 
 
 def _bisect(is_above: Callable[[Array], Array], low: Array) -> Array:
-    """The upper end of the last interval around the point in [low, 1] where `is_above` turns."""
+    """Find the point in [low, 1] at which `is_above` becomes true, rounded up."""
 
     def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         above = is_above(middle := (ends[0] + ends[1]) / 2)

@@ -1,4 +1,4 @@
-"""What the formulas share: their arguments, their domains and sums of logarithms."""
+"""Helpers of the formulas: broadcasting arguments, checking domains and adding logarithms."""
 
 import functools
 from collections.abc import Sequence
@@ -19,14 +19,14 @@ class NotApplicable(ValueError):
 
 
 def floats(*values: PerLayer) -> list[Array]:
-    """The values as floats of one shape."""
+    """Convert the values to floats, and broadcast them to one shape."""
     arrays = [jnp.asarray(value, float) for value in values]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     return [jnp.broadcast_to(array, shape) for array in arrays]
 
 
 def layered(per_layer: Sequence[PerLayer], *values: ArrayLike) -> list[Array]:
-    """`floats`, where those in `per_layer` have a further, last axis of layers."""
+    """Broadcast as `floats` does, but keep the last axis of the `per_layer` arguments."""
     layers, rest = floats(*per_layer), floats(*values)
     if not layers[0].ndim or not layers[0].shape[-1]:
         raise ValueError(f"Give one value for each layer, not an array of shape {layers[0].shape}.")
@@ -36,7 +36,7 @@ def layered(per_layer: Sequence[PerLayer], *values: ArrayLike) -> list[Array]:
 
 
 def within(value: Array, *conditions: Array) -> Array:
-    """`value` where every condition holds. Elsewhere both it and its gradient are NaN."""
+    """Return `value` where every condition holds. Elsewhere it and its gradient are NaN."""
     return value * jnp.where(functools.reduce(jnp.logical_and, conditions), 1.0, jnp.nan)
 
 
@@ -45,7 +45,7 @@ def is_fraction(x: Array) -> Array:
 
 
 def is_level(x: Array) -> Array:
-    """The range of ε and γ."""
+    """Return whether x is in (0, 1], the range of ε and γ."""
     return (x > 0) & (x <= 1)
 
 
@@ -54,7 +54,7 @@ def is_risk(delta: Array) -> Array:
 
 
 def log_plus(log_x: Array, y: Array) -> Array:
-    """log(x + y). Unlike `logaddexp(log_x, log(y))`, it has the right gradient at y = 0."""
+    """Return log(x + y). Unlike `logaddexp(log_x, log(y))`, its gradient is right at y = 0."""
     top = lax.stop_gradient(jnp.maximum(log_x, jnp.log(y)))
     top = jnp.where(jnp.isfinite(top), top, 0)
     shrink = jnp.exp(jnp.minimum(-top, np.log(jnp.finfo(top.dtype).max) - 1))
@@ -62,11 +62,11 @@ def log_plus(log_x: Array, y: Array) -> Array:
 
 
 def root(x: Array) -> Array:
-    """A square root whose slope at 0 is 0, so that it does not spoil other gradients."""
+    """Return the square root, with a gradient of 0 at 0 so that other gradients stay finite."""
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
 
 
 def require_only(architecture: Architecture, *covered: Ingredient) -> None:
-    """Refuse any other ingredient, except for the linear ones that every bound covers."""
+    """Raise NotApplicable if the network has a kind of layer that is not linear or `covered`."""
     if others := architecture.ingredients - {"kernels", "average pooling", "dropout", *covered}:
         raise NotApplicable(f"it does not cover {' or '.join(sorted(others))}")

@@ -1,4 +1,4 @@
-"""What Sun's Rademacher bound needs to know of the layers between affine ones."""
+"""The activations and pools between affine layers, as Sun's Rademacher bound sees them."""
 
 import math
 from collections.abc import Callable
@@ -22,25 +22,31 @@ _ACTIVATIONS: dict[str, tuple[Callable[[float], float], float]] = {  # with Lips
 
 @dataclass
 class Link:
-    """What follows an affine layer or a block's sum, as one activation and one pool."""
+    """The layers after an affine layer or a residual sum, reduced to one activation and one pool.
+
+    Attributes:
+        pool: The number of cells that max pooling takes its maximum over.
+        lipschitz: The activation's Lipschitz constant.
+        at_zero: The activation's value at 0.
+    """
 
     pool: int = 1
     lipschitz: float = 1.0
     at_zero: float = 0.0
-    gained: bool = False
+    has_gain: bool = False
     activated: bool = False
-    pooled_since: bool = False
+    pooled_after_activation: bool = False
 
 
 def links_after(architecture: Architecture) -> dict[str, Link]:
-    """The link after each block and each affine layer but the last, by that one's name."""
+    """Return the link after each block and each affine layer but the last, keyed by its name."""
     require_only(architecture, *COVERED, "batch norm", "shortcuts")
     layers = affine_layers(architecture)
     found: dict[str, Link] = {}
 
     def begin(placed: Placed, *_: Link | None) -> Link:
-        gained = isinstance(placed.layer, FilterBank)
-        return found.setdefault(placed.name, Link(gained=gained, activated=gained))
+        is_bank = isinstance(placed.layer, FilterBank)
+        return found.setdefault(placed.name, Link(has_gain=is_bank, activated=is_bank))
 
     def step(placed: Placed, link: Link | None) -> Link | None:
         layer, misplaced = placed.layer, f"{placed.name} does not follow a weight layer directly"
@@ -48,7 +54,7 @@ def links_after(architecture: Architecture) -> dict[str, Link]:
             return begin(placed)
         if isinstance(layer, Activation):
             # A gain passes through ReLU to the next layer's weights, but through nothing else.
-            if not link or link.pooled_since or (link.gained and layer.name != "relu"):
+            if not link or link.pooled_after_activation or (link.has_gain and layer.name != "relu"):
                 raise NotApplicable(misplaced)
             function, slope = _ACTIVATIONS[layer.name]
             link.lipschitz *= slope
@@ -56,8 +62,8 @@ def links_after(architecture: Architecture) -> dict[str, Link]:
         elif layer.traits.pool_cells:
             cells = layer.size**2 if isinstance(layer, Pool) and layer.mode == "max" else 1
             if link:
-                link.pool, link.pooled_since = link.pool * cells, link.activated
-            elif found and cells > 1:  # a pool of the inputs themselves is only another input
+                link.pool, link.pooled_after_activation = link.pool * cells, link.activated
+            elif found and cells > 1:  # pooling the inputs only gives other inputs
                 raise NotApplicable(misplaced)
         return link
 

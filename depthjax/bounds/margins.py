@@ -64,7 +64,7 @@ def log_best_margin_bound(
 ) -> Float[Array, "*batch"]:
     """The infimum of `log_margin_bound` over γ, from every training example's margin.
 
-    It is exact: the bound falls between margins, so it is least just below one, or at γ = 1.
+    It is exact: the bound decreases between two margins, so it is least just below one, or at 1.
 
     Args:
         margins: Each training example's margin, on the last axis.
@@ -94,6 +94,6 @@ def log_best_margin_bound(
 
 
 def candidate_gammas(margins: Array | np.ndarray) -> tuple[Array, Array]:
-    """The sorted margins and a last γ of 1, each with at least the margin error just below it."""
+    """Return the sorted margins and γ = 1, with an upper bound on the margin error below each."""
     gammas = jnp.concatenate([jnp.sort(margins), jnp.ones_like(margins[..., :1])], -1)
     return gammas, jnp.broadcast_to(jnp.linspace(0, 1, gammas.shape[-1]), gammas.shape)

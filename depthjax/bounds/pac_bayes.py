@@ -29,7 +29,7 @@ def gaussian_kl(
         2
     """
     mean, std, prior_mean, prior_std = floats(mean, std, prior_mean, prior_std)
-    # In this form, rounding over millions of terms does not drown a posterior near its prior.
+    # This form keeps rounding errors small over millions of terms when std is near prior_std.
     excess = (std - prior_std) * (std + prior_std) / prior_std**2
     is_near = jnp.abs(excess) < 0.5
     log_ratio = jnp.where(
@@ -49,18 +49,18 @@ def pac_bayes_bound(
     delta_mc: ArrayLike,
     discarded: ArrayLike = 0,
 ) -> Array:
-    """With probability 1 − δ − δ_mc, the most that the randomised classifier's true error can be.
+    """An upper bound on the randomised classifier's true error, with probability 1 − δ − δ_mc.
 
     Args:
         sampled_error: The mean error of `draws` independent pairs of one draw of the weights and
             one of the certification examples.
-        kl: From the posterior to a prior that does not depend on those examples.
+        kl: KL(posterior‖prior), for a prior that does not depend on those examples.
         size: How many certification examples there are, at least 8.
         draws: How many pairs were drawn.
         delta: The probability δ that PAC-Bayes's inequality fails.
         delta_mc: The probability that the sampled error is too far below the real one.
-        discarded: How many further examples the pairs were drawn from that are not independent,
-            such as copies. All the errors are attributed to the `size` others.
+        discarded: The number of further examples, such as copies, that the pairs were drawn from
+            but that are not independent. All errors are attributed to the other `size` examples.
 
     Returns:
         The bound on the true error.
@@ -93,10 +93,10 @@ def pac_bayes_objective(
 
     Args:
         loss: The batch's mean loss, in [0, 1].
-        kl: From the posterior to the prior.
-        size: How many examples are certified with, n.
+        kl: KL(posterior‖prior).
+        size: The number of certification examples, n.
         delta: The probability δ that the bound fails.
-        form: Which relaxation.
+        form: The relaxation to use.
 
     Returns:
         A number to minimise.

@@ -44,10 +44,10 @@ def log_rademacher(
         peak: The largest input, in absolute value.
         inputs: The number of inputs.
         size: The number of training examples, m.
-        bias_limits: For each of them, the largest absolute bias.
+        bias_limits: For each weight layer, the largest absolute bias.
         pools: For each of the L − 1 hidden layers, the cells in its max pool.
-        lipschitz: For each of those, its activation's Lipschitz constant.
-        at_zero: For each of those, its activation's value at 0.
+        lipschitz: For each hidden layer, its activation's Lipschitz constant.
+        at_zero: For each hidden layer, its activation's value at 0.
 
     Returns:
         The logarithm of the bound.
@@ -67,7 +67,7 @@ def log_rademacher(
         limit, bias, gain, offset = layer
         return log_plus(jnp.log(limit) + log_plus(jnp.log(gain) + log_r, offset), bias), None
 
-    # Every term has the factor 2/√m, so it is put in last.
+    # Every term has the factor 2/√m, so it is applied last.
     spread = jnp.log(limits[..., 0]) + jnp.log(peak * jnp.sqrt(2 * jnp.log(2 * inputs)))
     later = limits[..., 1:], biases[..., 1:], 2 * pools * lipschitz, jnp.abs(at_zero)
     first = log_plus(spread, biases[..., 0])
@@ -139,7 +139,7 @@ def log_network_rademacher(
         params: The collection `params` of the network's variables.
         peak: The largest input, in absolute value.
         size: The number of training examples, m.
-        batch_stats: The collection of that name, if there is batch norm.
+        batch_stats: The collection `batch_stats`, if there is batch norm.
 
     Returns:
         The logarithm of the bound.
@@ -164,7 +164,7 @@ def log_network_rademacher(
 
 
 def log_class_rademacher(architecture: Architecture, limit: float, peak: float, size: int) -> Array:
-    """For all weights whose units' ℓ₁ norms and biases are within `limit`, with gains of 1."""
+    """Bound R over all weights with ℓ₁ norms and biases within `limit`, and gains of 1."""
     return _log_recursion(architecture, lambda a: (limit, limit * a.has_bias, 1.0), peak, size)
 
 
@@ -174,7 +174,7 @@ def _log_recursion(
     peak: ArrayLike,
     size: ArrayLike,
 ) -> Array:
-    """`log_rademacher` over a tree, where a block's two averages add."""
+    """Apply `log_rademacher` layer by layer. The averages of a block's two branches add."""
     after, layers = links_after(architecture), affine_layers(architecture)
     peak, size = floats(peak, size)
 
@@ -211,7 +211,7 @@ def log_network_printed(architecture: Architecture, limit: float, peak: float, s
 
 
 def unit_limits(architecture: Architecture, params: Mapping[str, Any]) -> list[Any]:
-    """For each weight layer, the largest ℓ₁ norm of a unit's incoming weights."""
+    """Return, for each weight layer, the largest ℓ₁ norm of a unit's incoming weights."""
     return [_unit_limit(params[placed.name]["kernel"]) for placed in architecture.weighted]
 
 
@@ -220,7 +220,7 @@ def _unit_limit(kernel: Any) -> Any:
 
 
 def links(architecture: Architecture) -> list[Link]:
-    """Those of a plain chain, which is what the printed form and the regulariser are for."""
+    """Return the links of a network without shortcuts or batch norm, or raise NotApplicable."""
     require_only(architecture, *COVERED)
     return list(links_after(architecture).values())
 
@@ -235,19 +235,19 @@ def estimate_rademacher(
     draws: int = 64,
     steps: int = 100,
 ) -> Float[Array, ""]:
-    """A Monte Carlo estimate from below, for bias-free dense networks of these `hidden` widths.
+    """A Monte Carlo lower estimate of R, for bias-free dense networks of these `hidden` widths.
 
     For each draw of the signs, gradient ascent seeks the network within the ℓ₁ `limit` that
     agrees with them best.
 
     Args:
-        key: For the signs and the starting weights.
+        key: The random key for the signs and the starting weights.
         inputs: The examples, one in each row.
         hidden: The units of each hidden layer.
         limit: The largest ℓ₁ norm of a unit's incoming weights.
-        activation: That of the hidden units.
+        activation: The activation of the hidden units.
         draws: How many draws of the signs are averaged.
-        steps: The steps of ascent for each.
+        steps: The number of ascent steps for each draw.
 
     Returns:
         The estimate of R itself, not its logarithm.
@@ -283,6 +283,5 @@ def estimate_rademacher(
         start = [jax.random.normal(k, (2 * n, m)) for k, (n, m) in zip(keys, shapes, strict=True)]
         return agreement(lax.fori_loop(0, steps, ascend, start), signs)
 
-    return within(
-        compilation.jit(jax.vmap(supremum))(jax.random.split(key, draws)).mean(), limit >= 0
-    )
+    suprema = compilation.jit(jax.vmap(supremum))(jax.random.split(key, draws))
+    return within(suprema.mean(), limit >= 0)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from depthjax.bounds.domain import floats, is_fraction, is_level, is_risk, root, within
-from depthjax.bounds.samples import theorem_one
+from depthjax.bounds.sample_size import log_theorem_one
 
 
 def log_shift_sample_size(
@@ -18,7 +18,7 @@ def log_shift_sample_size(
     tau: ArrayLike,
     form: Literal["sharp", "printed"] = "sharp",
 ) -> Array:
-    """The examples that Theorem 1 needs for an error of ε under a distribution τ away.
+    """The sample size that guarantees an error of ε on a test distribution at distance τ.
 
     The printed form is Theorem 1 at (ε − τ, γ̄, δ/2) with γ̄ = (γε − τ)/(ε − τ). It needs
     τ < γε, where the paper says τ < ε. The sharp form has τ/2 for τ and δ for δ/2.
@@ -29,10 +29,10 @@ def log_shift_sample_size(
         gamma: The share γ of ε by which the training error is lower, in (0, 1].
         delta: The probability δ that the bound fails.
         tau: Twice the total variation between the two distributions.
-        form: Which statement of the theorem.
+        form: The statement of the theorem to use.
 
     Returns:
-        The logarithm of the number of examples; NaN if the shift leaves no room.
+        The logarithm of the number of examples; NaN if τ is too large.
 
     Examples:
         >>> found = log_shift_sample_size(2.0, epsilon=0.1, gamma=0.5, delta=0.05, tau=0.02)
@@ -44,8 +44,8 @@ def log_shift_sample_size(
     log_vc, epsilon, gamma, delta, tau = floats(log_vc, epsilon, gamma, delta, tau)
     loss, risk = (tau / 2, delta) if form == "sharp" else (tau, delta / 2)
     room = gamma * epsilon
-    log_m = theorem_one(log_vc, 2 * jnp.log(room - loss) - jnp.log(epsilon - loss), risk)
-    # At τ = γε, rounding alone would leave a sliver of room and so a plausible size.
+    log_m = log_theorem_one(log_vc, 2 * jnp.log(room - loss) - jnp.log(epsilon - loss), risk)
+    # The tolerance makes τ = γε give NaN, where rounding alone could give a finite size.
     has_room = (loss >= 0) & (loss < room * (1 - 4 * jnp.finfo(room.dtype).eps))
     return within(log_m, log_vc >= 0, is_level(epsilon), is_level(gamma), is_risk(delta), has_room)
 
@@ -57,7 +57,7 @@ def tau_upper(kl: ArrayLike) -> Array:
         kl: The KL divergence between the two distributions, in nats.
 
     Returns:
-        The most that τ can be, in [0, 2].
+        An upper bound on τ, in [0, 2].
 
     Examples:
         >>> found = tau_upper(0.02)
@@ -72,11 +72,11 @@ def tau_lower(source_error: ArrayLike, target_error: ArrayLike) -> Array:
     """2·(1 − e_S − e_T), from upper limits on a domain classifier's two error rates.
 
     Args:
-        source_error: At least its error on the training distribution.
-        target_error: At least its error on the test distribution.
+        source_error: An upper limit on its error on the training distribution.
+        target_error: An upper limit on its error on the test distribution.
 
     Returns:
-        The least that τ can be, in [0, 2].
+        A lower bound on τ, in [0, 2].
 
     Examples:
         >>> found = tau_lower(0.2, 0.3)

@@ -15,6 +15,11 @@ from depthjax.bounds.domain import NotApplicable, PerLayer, floats, layered, req
 
 Method = Literal["index", "printed_index", "karpinski_macintyre", "bhlm", "lower"]
 
+_FROM_UPPER_VC = {
+    *("vc_karpinski_macintyre", "kabkab_vc", "supported_epsilon"),
+    *("sample_size", "shift_sample_size", "shift_sample_size_printed"),
+}
+
 
 def log_vc_index(depth: ArrayLike, log_operations: ArrayLike, *, alpha: ArrayLike = 1.0) -> Array:
     """Kabkab's V ≤ α·(d·q)². The paper never gives α, so this is an index and not a bound.
@@ -105,7 +110,7 @@ def vc_lower(inputs: ArrayLike, width: ArrayLike) -> Array:
 
 
 def log_network_vc(architecture: Architecture, method: Method) -> Array:
-    """One of the above for a described network. Raises `NotApplicable` if it is not covered.
+    """A VC bound or index for an `Architecture`. Raises `NotApplicable` if it is not covered.
 
     Args:
         architecture: The description of a network with two classes.
@@ -135,7 +140,7 @@ def log_network_vc(architecture: Architecture, method: Method) -> Array:
 
 
 def log_best_vc(architecture: Architecture) -> tuple[Array, str]:
-    """An explicit "bound" if one covers the network, or else the "index"."""
+    """Return an explicit bound on log V if one covers the network, else the index, and its kind."""
     for method in ("bhlm", "karpinski_macintyre"):
         with contextlib.suppress(NotApplicable):
             return log_network_vc(architecture, method), "bound"
@@ -144,8 +149,19 @@ def log_best_vc(architecture: Architecture) -> tuple[Array, str]:
     return log_network_vc(architecture, "index"), "index"
 
 
+def unchecked_note(quantity: str, architecture: Architecture) -> str | None:
+    """Return a caveat if this row of `bounds` or `certify` uses Karpinski and Macintyre's bound."""
+    if quantity not in _FROM_UPPER_VC:
+        return None
+    try:
+        log_network_vc(architecture, "karpinski_macintyre")
+    except NotApplicable:
+        return None
+    return "Karpinski and Macintyre's constants are recalled, not checked against a source"
+
+
 def operations(architecture: Architecture, form: str = "output") -> list[int]:
-    """The summands of q, where they have a meaning."""
+    """Return the summands of the operation count q, or raise NotApplicable."""
     if not counts.stages(architecture):
         raise NotApplicable("it is for convolutional networks")
     try:
@@ -172,27 +188,27 @@ def _karpinski_macintyre(architecture: Architecture) -> Array:
 
 
 def _bhlm(architecture: Architecture) -> Array:
-    """A layer counts one ReLU and one max pool of the same units. Any more begin another layer."""
+    """Count each layer's parameters and units. A second ReLU or max pool starts a new layer."""
     require_only(architecture, "ReLU", "max pooling", "batch norm", "shortcuts")
     layers = affine_layers(architecture)
     parameters: list[int] = []
     units: list[int] = []
-    spent: set[str] = set()
+    used: set[str] = set()
     for placed in architecture.placed:
         (kind,), inputs = placed.layer.traits.ingredients, math.prod(placed.input)
         if placed.name in layers:
             parameters.append(layers[placed.name].parameter_count)
             units.append(math.prod(placed.output))
-            spent = set()
-        elif kind in ("average pooling", "shortcuts") and spent:
-            spent = {"ReLU", "max pooling"}
+            used = set()
+        elif kind in ("average pooling", "shortcuts") and used:
+            used = {"ReLU", "max pooling"}
         elif kind in ("ReLU", "max pooling") and units:
-            if kind in spent:
-                parameters, units, spent = [*parameters, 1], [*units, inputs], set()
+            if kind in used:
+                parameters, units, used = [*parameters, 1], [*units, inputs], set()
             units[-1] = max(units[-1], inputs)
             if kind == "max pooling":
                 units[-1] += math.prod(placed.output) * math.comb(placed.layer.traits.pool_cells, 2)
-            spent.add(kind)
+            used.add(kind)
     units[-1] = 1  # the two logits decide by their difference
     if sum(units) <= 2:
         raise NotApplicable("it needs more than two units")

@@ -14,7 +14,7 @@ from depthjax.architecture import counts
 from depthjax.architecture.shapes import Architecture
 from depthjax.bounds import rademacher, vc
 from depthjax.bounds.domain import NotApplicable
-from depthjax.bounds.sources import unchecked
+from depthjax.bounds.vc import unchecked_note
 from depthjax.config.loading import Config
 from depthjax.data import preprocess
 from depthjax.errors import InputError, require
@@ -138,7 +138,7 @@ class _Network:
             "l1_limit": self.limit,
             "peak": self.peak,
             "shapes": {placed.name: placed.output for placed in net.placed},
-            "rows": [_row(*row) | {"note": unchecked(row[0], net)} for row in rows],
+            "rows": [_row(*row) | {"note": unchecked_note(row[0], net)} for row in rows],
         }
 
     def _vc(self) -> Any:

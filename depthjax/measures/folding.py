@@ -1,6 +1,6 @@
 """Folding batch norms into the layers before them.
 
-Batch norm undoes any scaling of the kernel before it, so that kernel's size alone says nothing.
+Batch norm undoes any scaling of the kernel before it, so that kernel's own norm is meaningless.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from jaxtyping import Array
 from depthjax.architecture.layers import BatchNorm, FilterBank, Weighted
 from depthjax.architecture.shapes import Placed
 from depthjax.bounds.domain import NotApplicable
-from depthjax.measures.calling import Static, Variables
+from depthjax.measures.batching import StaticModule, Variables
 from depthjax.nn.network import Network
 
 Name = tuple[str, ...]
@@ -28,11 +28,11 @@ class _Norm(NamedTuple):
     source: Name | None  # the linear layer that feeds this norm and nothing else
 
 
-def fold(net: Static, variables: Variables) -> tuple[Named, Callable[[Named], Variables]]:
-    """The parameters of the same function without batch norm, and a way back to `variables`.
+def fold(net: StaticModule, variables: Variables) -> tuple[Named, Callable[[Named], Variables]]:
+    """Return the folded parameters, and a function that turns such parameters into variables.
 
-    A norm gives s = scale/sqrt(var + ε) to its source's kernel, and keeps only a bias. One with no
-    source keeps s too.
+    A batch norm multiplies its source's kernel by s = scale/sqrt(var + ε), and keeps only a bias.
+    A batch norm without a source also keeps s, as its scale.
     """
     leaves, structure = jax.tree.flatten_with_path(variables)
     boxed = jax.tree_util.GetAttrKey("value")
@@ -80,8 +80,8 @@ def fold(net: Static, variables: Variables) -> tuple[Named, Callable[[Named], Va
     return weights, unfold
 
 
-def kernels(net: Static, variables: Variables) -> Array:
-    """The vector w: every folded parameter that has several axes, and is not a bias."""
+def kernels(net: StaticModule, variables: Variables) -> Array:
+    """Return the vector w of all folded parameters that have several axes and are not biases."""
     weights = sorted(fold(net, variables)[0].items())
     found = [array.ravel() for name, array in weights if array.ndim > 1 and name[-1] != "bias"]
     if not found:
@@ -89,10 +89,10 @@ def kernels(net: Static, variables: Variables) -> Array:
     return jnp.concatenate(found).astype(float)
 
 
-def trace(net: Static, variables: Variables, interceptor: Callable[..., Any]) -> Any:
-    """The jaxpr of one example's logits, with each call of a submodule intercepted."""
+def trace(net: StaticModule, variables: Variables, interceptor: Callable[..., Any]) -> Any:
+    """Return the jaxpr of one example's logits, with each call of a submodule intercepted."""
     with nn.intercept_methods(interceptor):
-        # A new function each time, since JAX caches traces and cannot see the interceptor.
+        # The lambda is new on each call, since JAX caches traces and cannot see the interceptor.
         return jax.make_jaxpr(lambda *given: net.logits(*given))(
             variables, jnp.ones((1, *net.input_shape))
         )
@@ -102,10 +102,10 @@ def is_call(context: Any, *kinds: type) -> bool:
     return context.method_name == "__call__" and isinstance(context.module, kinds)
 
 
-def _norms(net: Static, variables: Variables) -> list[_Norm]:
+def _norms(net: StaticModule, variables: Variables) -> list[_Norm]:
     if isinstance(net.module, Network):
-        return list(_described(net.module.architecture.tree))
-    norms = _observed(net, variables)
+        return list(_norms_of_architecture(net.module.architecture.tree))
+    norms = _norms_by_tracing(net, variables)
     sources = [norm.source for norm in norms if norm.source]
     is_shared = len(set(sources)) < len(sources) or len({n.name for n in norms}) < len(norms)
     if is_shared or not _feed_only_norms(net, variables, sources):
@@ -115,10 +115,10 @@ def _norms(net: Static, variables: Variables) -> list[_Norm]:
     return norms
 
 
-def _described(path: tuple[Placed, ...]) -> Iterator[_Norm]:
+def _norms_of_architecture(path: tuple[Placed, ...]) -> Iterator[_Norm]:
     for before, placed in itertools.pairwise((*path[:1], *path)):
-        yield from _described(placed.body)
-        yield from _described(placed.shortcut)
+        yield from _norms_of_architecture(placed.body)
+        yield from _norms_of_architecture(placed.shortcut)
         if isinstance(placed.layer, BatchNorm):
             is_linear = isinstance(before.layer, Weighted) and not isinstance(
                 before.layer, FilterBank
@@ -126,8 +126,8 @@ def _described(path: tuple[Placed, ...]) -> Iterator[_Norm]:
             yield _Norm((placed.name,), placed.layer.epsilon, (before.name,) if is_linear else None)
 
 
-def _observed(net: Static, variables: Variables) -> list[_Norm]:
-    """Linen's batch norms, each with the layer whose very output it is given."""
+def _norms_by_tracing(net: StaticModule, variables: Variables) -> list[_Norm]:
+    """Find a user's Linen batch norms, each with the layer whose output is its direct input."""
     outputs: list[tuple[Array, Name]] = []
     norms = []
 
@@ -145,10 +145,13 @@ def _observed(net: Static, variables: Variables) -> list[_Norm]:
     return list(dict.fromkeys(norms))
 
 
-def _feed_only_norms(net: Static, variables: Variables, sources: list[Name]) -> bool:
-    """Whether the module still runs when these layers give a bare shape, which only norms take."""
+def _feed_only_norms(net: StaticModule, variables: Variables, sources: list[Name]) -> bool:
+    """Return whether the outputs of the layers `sources` are used by batch norms alone.
 
-    def withhold(call: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
+    It replaces those outputs by shapes without values, so that any other use raises an error.
+    """
+
+    def replace_outputs(call: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
         if is_call(context, nn.BatchNorm) and args:
             return jnp.zeros(args[0].shape, args[0].dtype)
         result = call(*args, **kwargs)
@@ -157,7 +160,7 @@ def _feed_only_norms(net: Static, variables: Variables, sources: list[Name]) -> 
         return result
 
     try:
-        trace(net, variables, withhold)
+        trace(net, variables, replace_outputs)
     except (TypeError, ValueError, AttributeError):
         return False
     return True

@@ -1,4 +1,4 @@
-"""Measures of how much noise the weights can take.
+"""Measures of how much noise on the weights a network tolerates.
 
 The noise has deviation σ, or sqrt(σ²w² + ε²) if magnitude-aware. The code of Dziugaite and others
 (2020) passes the variances as deviations, so its σ differs from this one.
@@ -16,15 +16,17 @@ from jaxtyping import Array, ArrayLike, Float
 
 from depthjax import compilation
 from depthjax.bounds.domain import NotApplicable
-from depthjax.measures.calling import Examples, Static, Variables, batches, on_examples
+from depthjax.measures import batching
+from depthjax.measures.batching import Examples, StaticModule, Variables, batches, checked_module
 from depthjax.measures.folding import fold, kernels
-from depthjax.measures.outputs import batch_margins
+from depthjax.measures.predictions import batch_margins
 
 _EPSILON = 1e-3
 _CHANGE, _TOLERANCE = 0.1, 0.01  # of the training accuracy
-_WIDEST, _HALVINGS, _DRAWS = 2.0, 15, 10
+_MAX_SIGMA, _MAX_BISECTIONS, _DRAWS = 2.0, 15, 10
 
 
+@batching.full_precision()
 def tolerated_noise(
     module: nn.Module,
     variables: Variables,
@@ -37,8 +39,8 @@ def tolerated_noise(
 ) -> float:
     """The σ at which Gaussian noise on the folded parameters changes the accuracy by 0.1.
 
-    It halves [0, 2] at most 15 times, and stops when the mean change over 10 fresh draws is
-    within 0.01 of that. Being a search, it cannot be differentiated or put under `jax.jit`.
+    It bisects [0, 2] at most 15 times, and stops when the mean change over 10 fresh draws is
+    within 0.01 of 0.1. The search cannot be differentiated or put under `jax.jit`.
 
     Args:
         module: The network.
@@ -46,15 +48,15 @@ def tolerated_noise(
         inputs: The training examples.
         labels: Their class indices.
         magnitude_aware: Whether each parameter's noise is in proportion to it.
-        examples: Each draw is judged on a sample of its own of this size, which leaves the mean
-            unbiased, and the cost the same for any amount of data. None takes all.
-        seed: For the noise and the samples.
+        examples: Each draw of the noise is evaluated on its own random sample of this size, so
+            the cost does not grow with the data. None uses all the examples.
+        seed: The seed of the noise and of the samples.
 
     Returns:
         σ, for `flatness` and `pac_bayes`.
 
     Raises:
-        NotApplicable: If no σ in that range does it, as for a network that only guesses.
+        NotApplicable: If no σ in that range has that effect, as for a network that only guesses.
 
     Examples:
         >>> from depthjax.architecture import Architecture, Dense
@@ -64,20 +66,20 @@ def tolerated_noise(
         >>> 0.2 < tolerated_noise(net, variables, np.ones((9, 1, 1, 1)), np.zeros(9, int)) < 1.5
         True
     """
-    net, random = on_examples(module, inputs, labels), np.random.default_rng(seed)
+    net, random = checked_module(module, inputs, labels), np.random.default_rng(seed)
     inputs, labels = np.asarray(inputs), np.asarray(labels)
 
     def accuracy(variables: Variables, rows: np.ndarray) -> float:
         parts = batches(inputs[rows], labels[rows])
-        found = [(batch_margins(net, variables, x, y), shares) for x, y, shares in parts]
-        return sum((np.asarray(margins) > 0) @ shares for margins, shares in found)
+        found = [(batch_margins(net, variables, x, y), weights) for x, y, weights in parts]
+        return sum((np.asarray(margins) > 0) @ weights for margins, weights in found)
 
     size = min(examples or len(labels), len(labels))
     samples = [random.choice(len(labels), size, replace=False) for _ in range(_DRAWS)]
     clean = np.array([accuracy(variables, rows) for rows in samples])
 
     def change_at(sigma: float) -> float:
-        # Draws not yet made count as faultless, so a σ that is far too large is known early.
+        # Remaining draws count as 100% accurate, so a σ that is far too large stops early.
         noisy = np.ones(_DRAWS)
         for draw, each in enumerate(random.integers(2**31, size=_DRAWS).tolist()):
             perturbed = _perturbed(net, variables, sigma, magnitude_aware, each)
@@ -86,17 +88,15 @@ def tolerated_noise(
                 break
         return abs(np.mean(clean - noisy))
 
-    low, high = 0.0, _WIDEST
-    for _ in range(_HALVINGS):
+    low, high = 0.0, _MAX_SIGMA
+    for _ in range(_MAX_BISECTIONS):
         sigma = (low + high) / 2
         change = change_at(sigma)
         if abs(change - _CHANGE) < _TOLERANCE:
             return sigma
         low, high = (low, sigma) if change > _CHANGE else (sigma, high)
-    if low == 0 or high == _WIDEST:
-        raise NotApplicable(
-            f"no σ up to {_WIDEST:g} changes its training accuracy by just {_CHANGE}"
-        )
+    if low == 0 or high == _MAX_SIGMA:
+        raise NotApplicable(f"no σ up to {_MAX_SIGMA:g} changes its training accuracy by {_CHANGE}")
     return sigma
 
 
@@ -136,11 +136,11 @@ def pac_bayes(
     Args:
         module: The network.
         variables: Its trained variables. The result is differentiable in them, and in `sigma`.
-        initial: Those that training started from.
+        initial: The variables that training started from.
         input_shape: The shape of one input, without the batch.
         sigma: From `tolerated_noise`, with the same `magnitude_aware`.
         size: The number m of training examples.
-        magnitude_aware: Whether to take the second form.
+        magnitude_aware: Whether to use the second formula.
         from_origin: Whether u is w itself.
 
     Returns:
@@ -155,30 +155,30 @@ def pac_bayes(
         >>> round(float(pac_bayes(net, moved, initial, (1, 1, 3), sigma=0.5, size=100)), 2)
         21.3
     """
-    net = Static(module, tuple(input_shape))
+    net = StaticModule(module, tuple(input_shape))
     return _pac_bayes(net, variables, initial, sigma, size, magnitude_aware, from_origin)
 
 
-# The switches are traced, so that all the variants share one compilation.
+# The boolean options are traced, so that all the variants share one compilation.
 @functools.partial(compilation.jit, static_argnums=0)
 def _perturbed(
-    net: Static, variables: Variables, sigma: float, aware: bool, seed: int
+    net: StaticModule, variables: Variables, sigma: float, magnitude_aware: bool, seed: int
 ) -> Variables:
     weights, unfold = fold(net, variables)
     flat, unravel = ravel_pytree(weights)
-    deviation = jnp.where(aware, jnp.hypot(sigma * flat, _EPSILON), sigma)
+    deviation = jnp.where(magnitude_aware, jnp.hypot(sigma * flat, _EPSILON), sigma)
     noise = jax.random.normal(jax.random.key(seed), flat.shape, flat.dtype)
     return unfold(unravel(flat + deviation * noise))
 
 
 @functools.partial(compilation.jit, static_argnums=0)
 def _pac_bayes(
-    net: Static,
+    net: StaticModule,
     variables: Variables,
     initial: Variables,
     sigma: Array,
     size: Array,
-    aware: bool,
+    magnitude_aware: bool,
     from_origin: bool,
 ) -> Array:
     trained = kernels(net, variables)
@@ -186,4 +186,5 @@ def _pac_bayes(
     length = jnp.sum(jnp.where(from_origin, trained, moved) ** 2)
     prior = _EPSILON**2 + (sigma**2 + 1) * length / len(trained)
     by_magnitude = jnp.log(prior / (_EPSILON**2 + (sigma * moved) ** 2)).sum()
-    return jnp.where(aware, by_magnitude, length / sigma**2) / 4 + jnp.log(size / sigma) + 10
+    divergence = jnp.where(magnitude_aware, by_magnitude, length / sigma**2) / 4
+    return divergence + jnp.log(size / sigma) + 10

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from depthjax import architecture as arch
 from depthjax import bounds as b
-from depthjax.bounds import operators, rademacher
+from depthjax.bounds import network_norms, rademacher
 from depthjax.bounds.affine import affine_layers
 from depthjax.nn import Network
 
@@ -65,7 +65,7 @@ def test_norms_bound_those_of_the_unrolled_layer(trunk, x64):
     variables, initial = drawn(net), drawn(net, 1)
     matrix, start = (matrices(net, tree, len(trunk)) for tree in (variables, initial))
     whole = np.vstack([matrix, np.eye(matrix.shape[1])[-1]])
-    found = operators.network_norms(net, variables, initial)
+    found = network_norms.layer_norms(net, variables, initial)
     exact = (
         (found.spectral[0], np.linalg.norm(whole, 2)),
         (found.frobenius[0], np.linalg.norm(whole)),
@@ -82,7 +82,7 @@ def test_golowich_takes_a_bias_as_a_weight_on_a_constant_input(x64):
     layers = arch.Dense(1), RELU, arch.Dense(1), RELU, arch.Dense(1, bias=False)
     net, variables = scalars(*layers, dense1=(0.2, 0.4), dense2=(3.0, -4.0), dense3=(2.0,))
     frobenius, l1 = (
-        np.exp(operators.METHODS[name](net, variables, variables, INPUTS, 100).log_complexity)
+        np.exp(network_norms.METHODS[name](net, variables, variables, INPUTS, 100).log_complexity)
         for name in ("golowich_frobenius", "golowich_l1")
     )
     assert frobenius == pytest.approx((np.sqrt(6 * np.log(2)) + 1) * np.sqrt(1000 * 1.2) / 10)
@@ -105,7 +105,7 @@ def test_the_spectral_norms_pay_for_overlapping_pools_and_shortcuts(layer, const
     variables = {"params": {"dense1": {"kernel": np.eye(units)}}}
     spike = np.eye(25)[12].reshape(1, 5, 5, 1)
     stretch = np.linalg.norm(jax.jit(Network(net).apply)(variables, spike))
-    (found,) = operators.network_norms(net, variables, variables).spectral
+    (found,) = network_norms.layer_norms(net, variables, variables).spectral
     assert found == pytest.approx(constant) and 0.75 * found <= stretch <= found + 1e-9
 
 
@@ -116,7 +116,7 @@ def test_a_block_with_small_weights_still_hands_its_input_on(first, second):
     block = arch.Residual([dense, RELU, dense])
     weights = {"dense1": (first,), "dense2": (second,), "dense3": (1.0,)}
     net, variables = scalars(arch.GlobalPool(), block, dense, **weights)
-    found = operators.network_norms(net, variables, variables)
+    found = network_norms.layer_norms(net, variables, variables)
     assert np.prod(found.spectral) >= 1 + first * second
     assert found.width == 2
 
@@ -188,7 +188,7 @@ def test_the_vc_bound_counts_every_relu_of_a_block(body, parameters, units, x64)
 def test_each_norm_bound_covers_a_preset_or_says_why_not(net, golowich, spectral, x64):
     given = net, drawn(net), drawn(net, 1), INPUTS, 100
     for method, reason in zip(
-        operators.METHODS.values(), (golowich, golowich, spectral), strict=True
+        network_norms.METHODS.values(), (golowich, golowich, spectral), strict=True
     ):
         if reason:
             with pytest.raises(b.NotApplicable, match=reason):
@@ -201,4 +201,4 @@ def test_each_norm_bound_covers_a_preset_or_says_why_not(net, golowich, spectral
 def test_weights_that_are_not_finite_give_no_bound():
     net, variables = scalars(arch.Dense(1), dense1=(1.0, np.nan))
     with pytest.raises(b.NotApplicable, match="finite"):
-        operators.bartlett_foster_telgarsky(net, variables, variables, INPUTS, 100)
+        network_norms.bartlett_foster_telgarsky(net, variables, variables, INPUTS, 100)

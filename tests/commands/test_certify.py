@@ -6,7 +6,7 @@ from support import as_json, jobs_of, tiny, write_config
 
 import depthjax
 from depthjax import architecture, bounds
-from depthjax.bounds.sources import unchecked
+from depthjax.bounds.vc import unchecked_note
 from depthjax.commands.certify import certify
 from depthjax.data import load
 from depthjax.experiment import seed_states
@@ -176,5 +176,7 @@ def test_certificates_fail_no_more_often_than_delta_allows(optimised):
 
 def test_a_row_that_rests_on_a_recalled_constant_says_so():
     printed = architecture.lcn((64, 64, 1), 2, lcn_form="printed")
-    assert "recalled" in unchecked("kabkab_vc", printed) and not unchecked("betti", printed)
-    assert not unchecked("kabkab_vc", architecture.mlp((8, 8, 1), 2))
+    assert "recalled" in unchecked_note("kabkab_vc", printed) and not unchecked_note(
+        "betti", printed
+    )
+    assert not unchecked_note("kabkab_vc", architecture.mlp((8, 8, 1), 2))

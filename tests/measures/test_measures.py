@@ -1,4 +1,5 @@
 import itertools
+import re
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -16,8 +17,8 @@ from depthjax import losses, measures
 from depthjax.architecture import layers
 from depthjax.architecture.shapes import Architecture
 from depthjax.bounds import NotApplicable
-from depthjax.measures import folding, hessian, norms, outputs, perturbation
-from depthjax.measures.calling import Static
+from depthjax.measures import folding
+from depthjax.measures.batching import StaticModule
 from depthjax.nn import Network
 
 
@@ -109,7 +110,7 @@ def test_a_users_batch_norm_counts_as_the_layer_that_it_folds_into(options):
         measures.squared_distance(plain, *folded, (2,)),
     )
     np.testing.assert_allclose(found, expected, 1e-5)
-    weights = folding.fold(Static(module, (2,)), both[0])[0]
+    weights = folding.fold(StaticModule(module, (2,)), both[0])[0]
     assert ravel_pytree(weights)[0].size == ravel_pytree(folded[0])[0].size  # what noise falls on
 
 
@@ -125,7 +126,7 @@ def test_folding_keeps_a_resnets_function_and_hides_its_kernels_scale():
 
     @jax.jit
     def both_ways(variables):
-        weights, unfold = folding.fold(Static(module, (4, 4, 1)), variables)
+        weights, unfold = folding.fold(StaticModule(module, (4, 4, 1)), variables)
         return module.apply(unfold(weights), x), module.apply(variables, x)
 
     np.testing.assert_allclose(*both_ways(variables), 1e-4)
@@ -297,8 +298,9 @@ def test_disagreement_is_a_mean_over_pairs():
         measures.disagreement(rows[:1])
 
 
-def test_runs_of_one_architecture_share_their_compilations():
-    programs = norms._path_norm, outputs.batch_margins, perturbation._perturbed, hessian._product
+def test_runs_of_one_architecture_share_their_compilations(monkeypatch):
+    traces, logits = [], StaticModule.logits
+    monkeypatch.setattr(StaticModule, "logits", lambda *given: traces.append(1) or logits(*given))
 
     def measure(seed, count):
         module, (x, _) = Own([5, 2]), examples((2,), count)
@@ -307,6 +309,29 @@ def test_runs_of_one_architecture_share_their_compilations():
         measures.path_norm(module, variables, (2,))
         for each in (measures.margin, measures.tolerated_noise, measures.hessian_eigenvalue):
             each(module, variables, x, np.asarray(y))
-        return [program._cache_size() for program in programs]
+        return len(traces)
 
-    assert measure(0, 50) == measure(1, 300)
+    assert 0 < measure(0, 50) == measure(1, 300)
+
+
+@pytest.mark.parametrize("asked", [None, "bfloat16"])
+def test_measures_multiply_in_float32_unless_another_precision_is_set(asked):
+    module, data = Own([3, 2]), examples((2,), 20)
+
+    def total(variables):
+        trace = measures.hessian_trace(module, variables, *data, probes=1)
+        margin = measures.margin(module, variables, *data)
+        return trace + margin + measures.path_norm(module, variables, (2,))
+
+    with jax.default_matmul_precision(asked):
+        program = str(jax.make_jaxpr(total)(drawn(module, (2,))))
+    found = set(re.findall(r"precision=\(?([\w.]+)", program))
+    assert found == {"Precision.DEFAULT" if asked else "Precision.HIGHEST"}
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(0.0, 0.0), (np.nan, np.nan)])
+def test_a_hessian_of_zeros_or_of_nan_has_that_eigenvalue(scale, expected):
+    module = Network(Architecture([layers.Dense(2, bias=False)], (1, 1, 3)))
+    variables = {"params": {"dense1": {"kernel": np.ones((3, 2), "f4")}}}
+    x, y = np.full((4, 1, 1, 3), scale, "f4"), np.zeros(4, int)
+    np.testing.assert_equal(float(measures.hessian_eigenvalue(module, variables, x, y)), expected)

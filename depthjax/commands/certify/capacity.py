@@ -15,11 +15,10 @@ import numpy as np
 
 from depthjax import bounds, compilation
 from depthjax.architecture.shapes import Architecture
-from depthjax.bounds import operators
+from depthjax.bounds import network_norms
 from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.margins import candidate_gammas
-from depthjax.bounds.sources import unchecked
-from depthjax.bounds.vc import log_best_vc
+from depthjax.bounds.vc import log_best_vc, unchecked_note
 from depthjax.commands.certify.claims import Claim, LogBound, RunEvidence, not_applicable
 from depthjax.commands.certify.validity import Validity
 from depthjax.experiment.models import described_model
@@ -38,7 +37,7 @@ def capacity_claims(evidence: RunEvidence) -> list[Claim]:
         return []
     found, claims = _CapacityBounds(evidence), []
     methods: dict[str, Callable[[], tuple[LogBound, Validity]]] = {
-        **{name: functools.partial(found.by_norms, name) for name in operators.METHODS},
+        **{name: functools.partial(found.by_norms, name) for name in network_norms.METHODS},
         "sun_margin": found.sun,
         "kabkab_vc": found.kabkab,
     }
@@ -81,7 +80,9 @@ class _CapacityBounds:
         """Return a norm bound at the best of 200 margins γ. It holds for all γ at once."""
         architecture, (variables, margins) = self.architecture, self.stored
         inputs = self.record.inputs.model_dump()
-        found = operators.METHODS[method](architecture, variables, self.initial, inputs, self.size)
+        found = network_norms.METHODS[method](
+            architecture, variables, self.initial, inputs, self.size
+        )
         gammas, errors = (np.asarray(a) for a in candidate_gammas(margins))
         rows = np.unique(np.linspace(0, len(gammas) - 1, 200).astype(int))
         rows = np.where(gammas[rows] > 0, rows, len(gammas) - 1)
@@ -119,7 +120,7 @@ class _CapacityBounds:
 
         if kind == "index":
             return log_bound, Validity("the VC index has an unknown constant")
-        notes = filter(None, [self.validity.note, unchecked("kabkab_vc", self.architecture)])
+        notes = filter(None, [self.validity.note, unchecked_note("kabkab_vc", self.architecture)])
         return log_bound, self.validity._replace(note="; ".join(notes) or None)
 
     def _without_copies(self, error: Any) -> Any:

@@ -85,8 +85,7 @@ class RunContext:
         return {"params": {k: v for k, v in variables["params"].items() if k != "log_std"}}
 
     @cached_property
-    def wide_variables(self) -> Variables:
-        """In float64."""
+    def variables_float64(self) -> Variables:
         return jax.tree.map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, self.variables)
 
     @property

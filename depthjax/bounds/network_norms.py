@@ -18,14 +18,20 @@ from jaxtyping import Array
 from depthjax import compilation
 from depthjax.architecture.layers import Conv, Pool
 from depthjax.architecture.shapes import Architecture, Placed
-from depthjax.bounds import norms
+from depthjax.bounds import norm_bounds
 from depthjax.bounds.affine import Variables, affine_layers
 from depthjax.bounds.domain import NotApplicable, require_only
+
+_log_golowich_frobenius = compilation.jit(norm_bounds.log_golowich_frobenius)
+_log_golowich_l1 = compilation.jit(norm_bounds.log_golowich_l1)
+_log_posthoc_margin_bound = compilation.jit(norm_bounds.log_posthoc_margin_bound)
+_log_spectral_complexity = compilation.jit(norm_bounds.log_spectral_complexity)
+_log_spectral_bound = compilation.jit(norm_bounds.log_spectral_bound)
 
 
 @dataclass(frozen=True)
 class Norms:
-    """Upper bounds for each affine layer, and the width of the widest layer.
+    """Upper bounds on each affine layer's norms, and the width of the widest layer.
 
     `spectral` and `distances` include the Lipschitz constants of pools and shortcuts.
     """
@@ -40,9 +46,11 @@ class Norms:
 
 @dataclass(frozen=True)
 class NormBound:
-    """`log_bound(margin_error, gamma=, delta=)` holds for all γ > 0 at once.
+    """A norm bound for one trained network.
 
-    `log_complexity` is what it divides by γ, for ranking networks.
+    Attributes:
+        log_complexity: The logarithm of the term that the bound divides by γ.
+        log_bound: The function `(margin_error, gamma=, delta=)`. It holds for all γ > 0 at once.
     """
 
     log_complexity: float
@@ -59,23 +67,19 @@ def golowich(
 ) -> NormBound:
     """Golowich, Rakhlin and Shamir's bound, by the "frobenius" or the "l1" norm."""
     require_only(architecture, "ReLU", "batch norm")
-    found = network_norms(architecture, variables, initial, by_svd=False)
+    found = layer_norms(architecture, variables, initial, by_svd=False)
     ones, constant = np.ones(len(found.l1)), math.sqrt(size * found.has_bias)
     if norm == "frobenius":
         data_norm = math.hypot(inputs["frobenius"], constant)
-        log_unit = compilation.jit(norms.log_golowich_frobenius)(
-            ones, data_norm=data_norm, size=size
-        )
+        log_unit = _log_golowich_frobenius(ones, data_norm=data_norm, size=size)
     else:
         count = math.prod(architecture.input_shape) + found.has_bias
         column = np.maximum(inputs["column"], constant)
-        log_unit = compilation.jit(norms.log_golowich_l1)(
-            ones, column_norm=column, inputs=count, size=size
-        )
+        log_unit = _log_golowich_l1(ones, column_norm=column, inputs=count, size=size)
     with np.errstate(divide="ignore"):
         log_product = float(np.log(getattr(found, norm)).sum())
     log_bound = functools.partial(
-        compilation.jit(norms.log_posthoc_margin_bound),
+        _log_posthoc_margin_bound,
         log_unit=log_unit,
         log_product=log_product,
         classes=architecture.classes,
@@ -91,21 +95,17 @@ def bartlett_foster_telgarsky(
     inputs: Mapping[str, float],
     size: int,
 ) -> NormBound:
-    """Their spectral bound, with distances from `initial`, which must not depend on the data."""
+    """The spectral bound, with distances from `initial`, which must not depend on the data."""
     require_only(architecture, "ReLU", "tanh", "arctan", "max pooling", "batch norm", "shortcuts")
     if size < 2:
         raise NotApplicable("it needs two examples")
-    found = network_norms(architecture, variables, initial)
+    found = layer_norms(architecture, variables, initial)
     data_norm = math.hypot(inputs["frobenius"], math.sqrt(size * found.has_bias))
     given: dict[str, Any] = {"spectral": found.spectral, "distances": found.distances}
     with np.errstate(divide="ignore"):
-        complexity = float(
-            compilation.jit(norms.log_spectral_complexity)(**given) + np.log(data_norm / size)
-        )
+        complexity = float(_log_spectral_complexity(**given) + np.log(data_norm / size))
     given |= {"data_norm": data_norm, "width": found.width, "size": size}
-    return NormBound(
-        complexity, functools.partial(compilation.jit(norms.log_spectral_bound), **given)
-    )
+    return NormBound(complexity, functools.partial(_log_spectral_bound, **given))
 
 
 # Each takes the architecture, its variables, its initial variables, the training inputs' norms
@@ -117,12 +117,12 @@ METHODS: dict[str, Callable[..., NormBound]] = {
 }
 
 
-def network_norms(
+def layer_norms(
     architecture: Architecture, variables: Variables, initial: Variables, *, by_svd: bool = True
 ) -> Norms:
-    """The norms of the same network written as a chain of matrices without biases.
+    """Return the norms of the network, rewritten as a chain of matrices without biases.
 
-    Without `by_svd` they are quick, and the Frobenius norm stands in for the spectral one.
+    Without `by_svd`, the Frobenius norm replaces the spectral norm, which is quicker and looser.
     """
     trees = jax.tree.map(lambda leaf: np.asarray(leaf, float), (variables, initial))
     layers, nesting, rows = affine_layers(architecture), _nesting(architecture), []
@@ -134,7 +134,7 @@ def network_norms(
         if not np.isfinite(moved).all():
             raise NotApplicable("its weights are not all finite")
         positions = math.prod(affine.placed.output[:-1])
-        one = float(bool(biased) and index < biased[-1])  # the row that hands the constant on
+        one = float(bool(biased) and index < biased[-1])  # the row that passes the constant on
         frobenius = math.sqrt(positions * np.square(units).sum() + one)
         largest = _spectral(affine.placed, kernel) if by_svd else frobenius
         blocks = [[largest, math.sqrt(positions * bias @ bias)], [0, one]]
@@ -149,11 +149,12 @@ def network_norms(
 
 
 def _units(kernel: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Return a matrix with a column for each unit: its incoming weights, then its bias."""
     return np.vstack([kernel.reshape(-1, len(bias)), bias])
 
 
 def _nesting(architecture: Architecture) -> dict[str, int]:
-    """How many shortcuts pass each plain layer by."""
+    """Return the number of residual blocks that enclose each layer."""
     found: dict[str, int] = {}
     architecture.walk(
         0,
@@ -165,7 +166,7 @@ def _nesting(architecture: Architecture) -> dict[str, int]:
 
 
 def _lipschitz(architecture: Architecture) -> Iterator[float]:
-    """For each affine layer, the constant of the pools and blocks that ended since the last."""
+    """Yield the Lipschitz constant of the pools and blocks before each affine layer."""
     layers, constant = affine_layers(architecture), 1.0
     for placed in architecture.placed:
         if placed.name in layers:
@@ -174,11 +175,11 @@ def _lipschitz(architecture: Architecture) -> Iterator[float]:
         elif placed.body:
             constant *= 2  # √2 to copy the input, and √2 to add
         elif isinstance(layer := placed.layer, Pool) and layer.mode == "max":
-            constant *= math.ceil(layer.size / layer.step)  # the root of the windows over a unit
+            constant *= math.ceil(layer.size / layer.step)  # √(windows that cover one unit)
 
 
 def _spectral(placed: Placed, kernel: np.ndarray) -> float:
-    """By SVD, since power iteration errs on the low side."""
+    """Return the spectral norm by SVD. Power iteration would underestimate it."""
     if isinstance(placed.layer, Conv):
         # It is part of a circular convolution on the padded map, which a DFT makes block-diagonal.
         sides = [side + 2 * placed.layer.padding for side in placed.input[:2]]

@@ -1,4 +1,4 @@
-"""Margin bounds from the norms of a chain of matrices. `operators` writes a network as one."""
+"""Margin bounds from the norms of a chain of matrices, which `network_norms` computes."""
 
 import math
 
@@ -43,7 +43,7 @@ def log_golowich_frobenius(norms: PerLayer, *, data_norm: ArrayLike, size: Array
 def log_golowich_l1(
     limits: PerLayer, *, column_norm: ArrayLike, inputs: ArrayLike, size: ArrayLike
 ) -> Array:
-    """The same from each layer's largest ℓ₁ norm of a row, and X's largest norm of a column.
+    """Golowich, Rakhlin and Shamir's Rademacher bound from the layers' ℓ₁ norms.
 
     Args:
         limits: Each layer's largest ℓ₁ norm of a unit's incoming weights.
@@ -74,7 +74,7 @@ def log_posthoc_margin_bound(
     size: ArrayLike,
     delta: ArrayLike,
 ) -> Array:
-    """A bound on the error that holds for norms and a γ > 0 that are read off after training.
+    """A bound on the error that holds even if the norms and γ > 0 are chosen after training.
 
     `log_unit` is either of Golowich's bounds with every norm at 1, and `log_product` sums the
     logarithms of the real norms.
@@ -141,16 +141,14 @@ def log_spectral_bound(
     size: ArrayLike,
     delta: ArrayLike,
 ) -> Array:
-    """Their bound on the error, for all weights and all γ > 0 at once.
-
-    `data_norm` is ‖X‖_F, and `width` is that of the widest layer, the input included.
+    """Bartlett, Foster and Telgarsky's bound on the error, for all weights and all γ > 0 at once.
 
     Args:
         margin_error: The share of training examples whose margin is at most γ.
         spectral: Each layer's spectral norm, s.
         distances: Each layer's summed distances of its rows from the reference, b.
         data_norm: The Frobenius norm ‖X‖_F of all the training inputs.
-        width: The most units in a layer.
+        width: The number of units in the widest layer, the input included.
         gamma: The margin γ.
         size: The number of training examples, m.
         delta: The probability δ that the bound fails.

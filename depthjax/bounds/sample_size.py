@@ -31,14 +31,14 @@ def log_sample_size(
         41353
     """
     log_vc, epsilon, gamma, delta = floats(log_vc, epsilon, gamma, delta)
-    log_m = theorem_one(log_vc, _log_a(epsilon, gamma), delta)
+    log_m = log_theorem_one(log_vc, _log_a(epsilon, gamma), delta)
     return within(log_m, log_vc >= 0, is_level(epsilon), is_level(gamma), is_risk(delta))
 
 
 def supported_epsilon(
     log_vc: ArrayLike, log_size: ArrayLike, *, gamma: ArrayLike, delta: ArrayLike
 ) -> Array:
-    """The least ε for which Theorem 1 is content with this many examples.
+    """The smallest error ε that Theorem 1 guarantees with this many examples.
 
     Args:
         log_vc: The logarithm of an upper bound V on the VC dimension.
@@ -140,7 +140,8 @@ def log_printed_converse_size(log_vc_lower: ArrayLike, *, epsilon: ArrayLike) ->
     return within(log_m, _at_least_two(log_vc), is_level(2 * math.e * epsilon))
 
 
-def theorem_one(log_vc: Array, log_a: Array, delta: Array) -> Array:
+def log_theorem_one(log_vc: Array, log_a: Array, delta: Array) -> Array:
+    """Return Theorem 1's log m for a = γ²ε, without checking the arguments."""
     for_delta = jnp.log(math.log(8) - jnp.log(delta))
     for_vc = math.log(2) + log_vc + jnp.log(math.log(16) - log_a)
     return math.log(8) - log_a + jnp.maximum(for_delta, for_vc)
@@ -159,7 +160,7 @@ def _at_least_two(log_x: Array) -> Array:
 
 
 def _lambert(log_x: Array) -> Array:
-    """The w with w·eʷ = x, by Newton's method on log w from the upper bound ln(1 + x)."""
+    """Solve w·eʷ = x by Newton's method on log w, starting from the upper bound ln(1 + x)."""
     log_w = jnp.where(log_x < -10, log_x, jnp.log(jax.nn.softplus(jnp.maximum(log_x, -10))))
     for _ in range(6):
         log_w -= (jnp.exp(log_w) + log_w - log_x) / (jnp.exp(log_w) + 1)

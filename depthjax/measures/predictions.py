@@ -8,16 +8,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from depthjax import compilation, losses
-from depthjax.measures.calling import Examples, Static, Variables, batches, on_examples
+from depthjax.measures import batching
+from depthjax.measures.batching import Examples, StaticModule, Variables, batches, checked_module
 
 
+@batching.full_precision()
 def margin(
     module: nn.Module, variables: Variables, inputs: Examples, labels: Examples
 ) -> Float[Array, ""]:
     """The size γ of the margin that nine tenths of the examples exceed.
 
-    An example's margin is its true logit minus the largest other. The least of them would be
-    decided by one outlier.
+    An example's margin is its true logit minus the largest other. The smallest margin is not
+    used, since one outlier would decide it.
 
     Args:
         module: The network.
@@ -37,9 +39,9 @@ def margin(
         >>> float(margin(net, variables, inputs, jnp.zeros(30, int)))
         3.0
     """
-    net = on_examples(module, inputs, labels)
+    net = checked_module(module, inputs, labels)
     found = [batch_margins(net, variables, x, y) for x, y, _ in batches(inputs, labels)]
-    return _tenth(found, len(labels))
+    return tenth_percentile(jnp.concatenate(found)[: len(labels)])
 
 
 def disagreement(predictions: Int[ArrayLike, "seeds examples"]) -> Float[Array, ""]:
@@ -68,11 +70,13 @@ def disagreement(predictions: Int[ArrayLike, "seeds examples"]) -> Float[Array, 
 
 
 @functools.partial(compilation.jit, static_argnums=0)
-def batch_margins(net: Static, variables: Variables, inputs: Array, labels: Array) -> Array:
+def batch_margins(net: StaticModule, variables: Variables, inputs: Array, labels: Array) -> Array:
     return losses.margin(net.logits(variables, inputs), labels)
 
 
-@functools.partial(compilation.jit, static_argnums=1)
-def _tenth(parts: list[Array], count: int) -> Array:
-    ordered = jnp.sort(jnp.concatenate(parts)[:count])  # NaN comes last
-    return jnp.where(jnp.isnan(ordered[-1]), jnp.nan, abs(ordered[max(count // 10, 1) - 1]))
+@compilation.jit
+def tenth_percentile(margins: Array) -> Array:
+    """Return the absolute value of the ⌊m/10⌋-th smallest of m margins, or NaN if any is NaN."""
+    ordered = jnp.sort(margins)  # NaN comes last
+    rank = max(len(margins) // 10, 1)
+    return jnp.where(jnp.isnan(ordered[-1]), jnp.nan, abs(ordered[rank - 1]))

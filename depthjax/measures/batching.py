@@ -1,10 +1,12 @@
-"""Calling a module on batches of one shape, so that a sweep's runs share each compilation."""
+"""Calling a module on batches of one fixed shape, so that a sweep's runs share compilations."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
+import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -15,10 +17,10 @@ BATCH = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Static:
-    """A module and one input's shape, as a static argument of `jax.jit`.
+class StaticModule:
+    """A module and the shape of one input, wrapped to be a static argument of `jax.jit`.
 
-    The module alone will not do: one with a list among its fields cannot be hashed.
+    A bare module cannot serve as one if it has a list among its fields, since it has no hash.
     """
 
     module: nn.Module
@@ -37,18 +39,26 @@ class Static:
         return self.module.apply(variables, inputs, train=False)
 
 
-def on_examples(module: nn.Module, inputs: Examples, labels: Examples) -> Static:
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Multiply matrices in float32 on every device, unless the caller has set a precision."""
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "float32"):
+        yield
+
+
+def checked_module(module: nn.Module, inputs: Examples, labels: Examples) -> StaticModule:
+    """Check that there is one label for each input, and wrap the module for those inputs."""
     if not len(inputs) or labels.shape != (len(inputs),):
         raise ValueError(
             f"inputs has shape {inputs.shape} and labels {labels.shape}. Pass at least one "
             "example, and one class index for each."
         )
-    return Static(module, inputs.shape[1:])
+    return StaticModule(module, inputs.shape[1:])
 
 
 def batches(inputs: Examples, labels: Examples) -> Iterator[tuple[Examples, Examples, np.ndarray]]:
-    """Inputs, labels and each example's share of the mean. Repeats fill the last, with no share."""
+    """Yield inputs, labels and each example's weight in the mean. Padding has a weight of 0."""
     for start in range(0, len(inputs), BATCH):
         rows = start + np.arange(BATCH)
-        shares = ((rows < len(inputs)) / len(inputs)).astype(float)
-        yield inputs[rows % len(inputs)], labels[rows % len(inputs)], shares
+        weights = ((rows < len(inputs)) / len(inputs)).astype(float)
+        yield inputs[rows % len(inputs)], labels[rows % len(inputs)], weights

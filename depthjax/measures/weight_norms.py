@@ -1,4 +1,4 @@
-"""Measures of the weights alone."""
+"""Measures that depend on the weights alone: the path norm, and the distance from the start."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +12,11 @@ from jaxtyping import Array, Float
 
 from depthjax import compilation
 from depthjax.bounds.domain import NotApplicable, require_only
-from depthjax.measures.calling import Static, Variables
+from depthjax.measures.batching import StaticModule, Variables, full_precision
 from depthjax.measures.folding import fold, is_call, kernels, trace
 from depthjax.nn.network import Network
 
-# What the jaxpr of a ReLU network is made of.
+# The JAX primitives that a ReLU network may contain.
 _PRIMITIVES = {
     *("dot_general", "conv_general_dilated", "add", "add_any", "sub", "mul", "div", "max", "abs"),
     *("reduce_sum", "reduce_max", "reduce_window_sum", "reduce_window_max", "reduce_window"),
@@ -26,6 +26,7 @@ _PRIMITIVES = {
 }
 
 
+@full_precision()
 def path_norm(
     module: nn.Module, variables: Variables, input_shape: Sequence[int]
 ) -> Float[Array, ""]:
@@ -54,7 +55,7 @@ def path_norm(
         >>> float(path_norm(net, variables, (1, 1, 1)))
         5.0
     """
-    return _path_norm(Static(module, tuple(input_shape)), variables)
+    return _path_norm(StaticModule(module, tuple(input_shape)), variables)
 
 
 def squared_distance(
@@ -65,7 +66,7 @@ def squared_distance(
     Args:
         module: The network.
         variables: Its trained variables. The result is differentiable in them.
-        initial: Those that training started from.
+        initial: The variables that training started from.
         input_shape: The shape of one input, without the batch.
 
     Returns:
@@ -79,49 +80,51 @@ def squared_distance(
         >>> round(float(squared_distance(net, moved, initial, (1, 1, 3))), 3)
         6.0
     """
-    return _squared_distance(Static(module, tuple(input_shape)), variables, initial)
+    return _squared_distance(StaticModule(module, tuple(input_shape)), variables, initial)
 
 
 @functools.partial(compilation.jit, static_argnums=0)
-def _path_norm(net: Static, variables: Variables) -> Array:
+def _path_norm(net: StaticModule, variables: Variables) -> Array:
     weights, unfold = fold(net, variables)
     if isinstance(net.module, Network):
         require_only(net.module.architecture, "ReLU", "max pooling", "batch norm", "shortcuts")
-    elif others := sorted(_other_parts(net, variables)):
+    elif others := sorted(_unsupported_operations(net, variables)):
         raise NotApplicable(f"it is for ReLU networks, and this one has {' and '.join(others)}")
     squared = unfold({name: array**2 for name, array in weights.items()})
     return net.logits(squared, jnp.ones((1, *net.input_shape))).sum()
 
 
 @functools.partial(compilation.jit, static_argnums=0)
-def _squared_distance(net: Static, variables: Variables, initial: Variables) -> Array:
+def _squared_distance(net: StaticModule, variables: Variables, initial: Variables) -> Array:
     return jnp.sum((kernels(net, variables) - kernels(net, initial)) ** 2)
 
 
-def _other_parts(net: Static, variables: Variables) -> set[str]:
+def _unsupported_operations(net: StaticModule, variables: Variables) -> set[str]:
+    """Return the operations in a user's module that a ReLU network would not contain."""
+
     def skip_norms(call: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
-        return (
-            (*args, *kwargs.values())[0]
-            if is_call(context, nn.BatchNorm)
-            else call(*args, **kwargs)
-        )
+        if is_call(context, nn.BatchNorm):
+            return (*args, *kwargs.values())[0]
+        return call(*args, **kwargs)
 
     jaxpr, found = trace(net, variables, skip_norms).jaxpr, set()
-    # Operations on neither are left out, such as the initialisers that an NNX model runs anew.
-    of_input, of_either = {id(jaxpr.invars[-1])}, {id(v) for v in jaxpr.invars if _is_real(v)}
+    # Only operations that depend on the input or on the weights count. This leaves out the
+    # initialisers that an NNX model runs again on each call.
+    from_input, from_any = {id(jaxpr.invars[-1])}, {id(v) for v in jaxpr.invars if _is_real(v)}
     for equation in jaxpr.eqns:
-        name, varies = equation.primitive.name, [id(v) in of_input for v in equation.invars]
+        name, varies = equation.primitive.name, [id(v) in from_input for v in equation.invars]
         if (name in ("mul", "dot_general") and all(varies)) or (name == "div" and varies[1]):
             found.add("a product or ratio of activations")
         if any(varies):
-            of_input.update(map(id, equation.outvars))
-        if any(id(v) in of_either for v in equation.invars):
-            of_either.update(map(id, equation.outvars))
+            from_input.update(map(id, equation.outvars))
+        if any(id(v) in from_any for v in equation.invars):
+            from_any.update(map(id, equation.outvars))
             found.update(_primitives(equation))
     return found - _PRIMITIVES
 
 
 def _primitives(equation: jax.extend.core.JaxprEqn) -> Iterator[str]:
+    """Yield the names of the floating-point primitives in an equation, nested ones included."""
     inner = list(jax.extend.core.jaxprs_in_params(equation.params))
     for part in inner:
         for each in part.eqns:
@@ -131,5 +134,5 @@ def _primitives(equation: jax.extend.core.JaxprEqn) -> Iterator[str]:
 
 
 def _is_real(variable: Any) -> bool:
-    """Keys and counters do not lie on a path."""
+    """Return whether a variable is a float. Random keys and counters lie on no path."""
     return jnp.issubdtype(variable.aval.dtype, jnp.inexact)
