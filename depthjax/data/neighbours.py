@@ -47,7 +47,7 @@ def partitions(points: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndar
         if len(other) <= _LEAF:
             yield own, other
             continue
-        direction = random.normal(size=others.shape[1]).astype(others.dtype)
+        direction = np.asarray(random.normal(size=others.shape[1]), others.dtype)
         along = others[other] @ direction
         order = np.argsort(along, kind="stable")
         low, high = (np.sort(other[half]) for half in np.array_split(order, 2))

@@ -42,7 +42,8 @@ class StaticModule:
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
     """Multiply matrices in float32 on every device, unless the caller has set a precision."""
-    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "float32"):
+    chosen = jax.config.values["jax_default_matmul_precision"]
+    with jax.default_matmul_precision(chosen or "float32"):
         yield
 
 

@@ -78,7 +78,8 @@ class TextTable(NamedTuple):
         return [list(row) for row in zip(*columns, strict=True)]
 
     def html(self) -> str:
-        sides, lines = self._alignments("left", "right"), []
+        sides = self._alignments("left", "right")
+        lines: list[str] = []
         for row in self._escaped(self.aligned(), html.escape, "<b>{}</b>"):
             tag, entries = "td" if lines else "th", zip(sides, row, strict=True)
             lines.append("".join(f'<{tag} style="text-align:{s}">{e}</{tag}>' for s, e in entries))

@@ -41,7 +41,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], like: Any = None) -> tuple[Any
 
 
 def _name(path: Any) -> str:
-    return "/".join(jax.tree_util.keystr([key], simple=True).replace("/", "%2F") for key in path)
+    return "/".join(jax.tree_util.keystr((key,), simple=True).replace("/", "%2F") for key in path)
 
 
 def described(record: Record) -> Architecture:

@@ -84,7 +84,7 @@ class FromNNX(nn.Module):
             arguments["rngs"] = rngs
         logits = _call(module, inputs, arguments)
         after = _named(_collections(module))
-        if jax.tree.structure(after["params"]) != jax.tree.structure(before["params"]):
+        if len({jax.tree.structure(found["params"]) for found in (before, after)}) > 1:
             raise InputError("it creates parameters when it is called. Create them in __init__.")
         kept = before if self.is_initializing() else _with_keys_of(before, after)  # none sown
         for collection in filter(self.is_mutable_collection, kept):

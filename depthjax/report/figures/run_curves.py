@@ -119,7 +119,7 @@ def _draw(
     for line, by_run in curves.items():
         dashes = _DASHES.get(line, "-")
         if len(curves) > 1:
-            handles[line] = Line2D([], [], color="grey", linestyle=dashes)
+            handles[line] = Line2D([], [], color="grey", linestyle=dashes)  # type: ignore[arg-type]
         for axes, part, options, _ in every:
             part, colour = part[part.run_id.isin(by_run)], options["color"]
             if not (runs := [by_run[run_id].T for run_id in part.run_id]):

@@ -165,7 +165,8 @@ def _fixed_and_tied(
     results: Results, rows: pd.DataFrame, keys: Sequence[str], axis: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """Return the keys that a line holds fixed, and those that only change along with the axis."""
-    manifest, fixed, tied = results.manifest, list(keys), []
+    manifest, fixed = results.manifest, list(keys)
+    tied: list[str] = []
     # A run's tuned values follow from its cell, but a trial's are varied like any other key.
     tuned = manifest.tuned if rows.run_id.isin(results.trials.run_id).all() else []
     for key in [*(key for key in manifest.varied if key not in manifest.tuned), *tuned]:
