@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A mistake in a config, a data file or an argument. The message says where."""
 
 
+class TooFewExamples(InputError):
+    """A cell asks for more examples than there are, so a sweep skips it."""
+
+
 class StorageError(OSError):
     """The run folder could not be written. What it already held is intact."""
 

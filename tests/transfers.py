@@ -8,8 +8,7 @@ import jax
 import numpy as np
 from support import jobs_of, tiny
 
-from depthjax.experiment import seed_states
-from depthjax.training.callbacks import StopAtError, Watch
+from depthjax.training.callbacks import Evaluate, StopAtError
 from depthjax.training.evaluation import Examples
 from depthjax.training.layout import Layout, for_accelerators
 from depthjax.training.loop import SeedBatch
@@ -49,29 +48,29 @@ def bytes_of_states():
 
 
 def fresh():
-    return [seed_states.member(job, None)[0] for job in jobs]
+    return [job.start(None)[0] for job in jobs]
 
 
 def one_call(steps):
-    group._batches_left = 0
-    group._send(steps)
-    group._receive()
+    batch._batches_left = 0
+    batch._send(steps)
+    batch._receive()
 
 
 def checks(count):
-    stored, rows, labels = group.active[0].examples
-    size = count * program.model.batch.shape[0]
+    stored, rows, labels = batch.active[0].examples
+    size = count * train_step.model.batch.shape[0]
     some = Examples(stored, np.resize(rows, size), np.resize(labels, size))
-    for member in group.active:
-        member.examples = some
-    StopAtError.make(group, dict.fromkeys(group.active, StopAtError(1, 1e-9)))
-    Watch.make(group, dict.fromkeys(group.active, Watch(1, {"train": some})))
+    for seed in batch.active:
+        seed.examples = some
+    StopAtError.on_step(batch, dict.fromkeys(batch.active, StopAtError(1, 1e-9)))
+    Evaluate.on_step(batch, dict.fromkeys(batch.active, Evaluate(1, {"train": some})))
 
 
 jobs = jobs_of(tiny(seeds=21, train={"steps": 1000, "batch_size": 8}))
-program, found = jobs[0].bundle.program, {}
-layout = for_accelerators(program, len(jobs), fit=100)
-group = SeedBatch(program, layout, fresh())
+train_step, found = jobs[0].bundle.train_step, {}
+layout = for_accelerators(train_step, len(jobs), fit=100)
+batch = SeedBatch(train_step, layout, fresh())
 for _ in range(2):  # the first round compiles
     found["2 steps"] = counting(lambda: one_call(2))
     found["200 steps"] = counting(lambda: one_call(200))
@@ -80,16 +79,16 @@ for _ in range(2):
     found["20 batches"] = counting(lambda: checks(20))
 
 lengths = [*[4] * 12, *[8] * 8, 2]
-seeds = [replace(member, steps=steps) for member, steps in zip(fresh(), lengths, strict=True)]
-group, alone = SeedBatch(program, layout, seeds), replace(seeds[-2])
+seeds = [replace(seed, steps=steps) for seed, steps in zip(fresh(), lengths, strict=True)]
+batch, alone = SeedBatch(train_step, layout, seeds), replace(seeds[-2])
 bytes_of_states()
-list(group.train(3))
+list(batch.train(3))
 found["one finishes"] = bytes_of_states()
-list(group.train(7))
+list(batch.train(7))
 found["twelve more finish"] = bytes_of_states()
 found["bytes of a state"] = sum(leaf.nbytes for leaf in jax.tree.leaves(seeds[0].state))
-found["widths"] = [layout.width, group.layout.width]
-list(group.train())
-list(SeedBatch(program, Layout(), [alone]).train())
+found["widths"] = [layout.width, batch.layout.width]
+list(batch.train())
+list(SeedBatch(train_step, Layout(), [alone]).train())
 gaps = jax.tree.map(lambda a, b: float(abs(a - b).max()), alone.variables, seeds[-2].variables)
 print(json.dumps(found | {"difference from alone": max(jax.tree.leaves(gaps))}))

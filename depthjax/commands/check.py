@@ -1,4 +1,4 @@
-"""Whether this machine computes what it should, and how fast. It needs no download."""
+"""Checking that this machine computes correctly, and how fast. It needs no download."""
 
 import itertools
 import math
@@ -16,10 +16,11 @@ from depthjax.nn.network import Network, default_lowering
 from depthjax.nn.separable import Lowering
 from depthjax.training import layout
 from depthjax.training.evaluation import Examples
-from depthjax.training.loop import SeedBatch, SeedState
+from depthjax.training.loop import SeedState
 from depthjax.training.model import Classifier, Variables, seed_of
+from depthjax.training.optimizers import OptimizerState
 from depthjax.training.step import SeedArgs, State, TrainStep
-from depthjax.training.trainer import Trainer
+from depthjax.training.trainer import SeedGroup, Trainer, groups_in_memory
 
 # For the gradient's error, as a share of its length. Each is far above its format's rounding.
 TOLERANCES = {"float32": 1e-4, "tensorfloat32": 5e-2, "bfloat16": 0.25}
@@ -27,7 +28,7 @@ TIMED = arch.lenet
 WIDTHS = (1, 2, 4, 16, 64, 256)
 BATCH = 64
 
-# Every form of convolution. Kinks come last and are few, since rounding may fall on either side.
+# Every form of convolution. It has no ReLU and pools last, since rounding can cross such a kink.
 _COMPARED = arch.Architecture(
     (
         arch.FilterBank(8, 3, padding=1),
@@ -44,7 +45,7 @@ _COMPARED = arch.Architecture(
 
 
 def check(seconds: float) -> dict[str, Any]:
-    """`seconds` is for timing, and no further width is begun after them."""
+    """Run every check. Timing begins no further number of seeds after `seconds`."""
     compared, compiler = list(comparisons()), check_compiler()
     return {
         "jax": jax.__version__,
@@ -73,7 +74,7 @@ def check_compiler() -> dict[str, bool]:
 
 
 def comparisons() -> Iterator[dict[str, Any]]:
-    """One step of the real trainer, beside the gradient that XLA gives on a CPU in float64."""
+    """Compare one step of the real trainer with the gradient that a CPU gives in float64."""
     inputs, labels = digits(8, 16)
     inputs += np.random.RandomState(0).normal(0, 0.1, inputs.shape)  # so that no maxima tie
     examples = Examples(jax.device_put(inputs), np.arange(len(labels)), labels)
@@ -81,8 +82,8 @@ def comparisons() -> Iterator[dict[str, Any]]:
         jax.ShapeDtypeStruct(inputs.shape, inputs.dtype),
         Network(_COMPARED, "native"),
     )
-    shapes, seeds = Classifier(reference, batch).shapes, 2 * jax.local_device_count() + 1
-    starts = [_drawn(shapes, seed) for seed in range(seeds)]
+    shapes, most = Classifier(reference, batch).shapes, 2 * jax.local_device_count() + 1
+    starts = [_drawn(shapes, seed) for seed in range(most)]
 
     def loss(params: Any, start: Variables) -> jax.Array:
         variables = start | {"params": params}
@@ -100,14 +101,15 @@ def comparisons() -> Iterator[dict[str, Any]]:
 
     def compare(lowering: Lowering, precision: str, count: int) -> dict[str, Any]:
         model = Classifier(Network(_COMPARED, lowering), batch, precision=precision)
-        program = TrainStep.plain(model, losses.cross_entropy, rule := optax.sgd(1.0))
-        states = (State(start, rule.init(start["params"]), zero) for start in starts[:count])
-        members = [SeedState(SeedArgs(seed_of(0)), examples, 1, state=state) for state in states]
-        chosen = (layout.for_accelerators if count > 1 else layout.lay_out)(program, count, count)
-        list(SeedBatch(program, chosen, members).train())
+        train_step = TrainStep.plain(model, losses.cross_entropy, rule := optax.sgd(1.0))
+        opt_state = OptimizerState(rule.init(shapes["params"]), None)
+        states = (State(start, opt_state, zero) for start in starts[:count])
+        seeds = [SeedState(SeedArgs(seed_of(0)), examples, 1, state=state) for state in states]
+        chosen = (layout.for_accelerators if count > 1 else layout.choose)(train_step, count, count)
+        Trainer().train([SeedGroup(train_step, chosen, seeds)])
         found = (
-            _flat(start["params"]) - _flat(member.variables["params"])
-            for start, member in zip(starts, members, strict=False)
+            _flat(start["params"]) - _flat(seed.variables["params"])
+            for start, seed in zip(starts, seeds, strict=False)
         )
         worst = np.max(
             [math.dist(a, b) / math.hypot(*b) for a, b in zip(found, wanted, strict=False)]
@@ -125,44 +127,44 @@ def comparisons() -> Iterator[dict[str, Any]]:
     lowerings: tuple[Lowering, ...] = ("native", "matmul")
     for lowering, precision in itertools.product(lowerings, TOLERANCES):
         yield compare(lowering, precision, 1)
-    yield compare("native", "float32", seeds)
+    yield compare("native", "float32", most)
 
 
 def speeds(seconds: float) -> Iterator[dict[str, Any]]:
-    """LeNet's steps a second, summed over seeds, after compiling."""
+    """Measure LeNet's steps a second, summed over seeds, after compiling."""
     (inputs, labels), deadline = digits(28), time.monotonic() + seconds
     examples = Examples(jax.device_put(inputs), np.arange(len(labels)), labels)
     batch = jax.ShapeDtypeStruct((BATCH, *inputs.shape[1:]), inputs.dtype)
     model = Classifier(Network(TIMED(inputs.shape[1:], 10)), batch)
     rule = optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(1e-3, 0.9))
-    program = TrainStep.plain(model, losses.cross_entropy, rule)
+    train_step = TrainStep.plain(model, losses.cross_entropy, rule)
     widths = (
         WIDTHS if jax.default_backend() != "cpu" else sorted({1, host.cores(), 2 * host.cores()})
     )
     for width in itertools.takewhile(lambda _: time.monotonic() < deadline, widths):
-        members = [SeedState(SeedArgs(seed_of(seed)), examples, 2**31 - 1) for seed in range(width)]
-        team = Trainer(program, members)
-        _timed(team, 1)  # compiles
-        setting_up, steps = _timed(team, 1), 4
-        while (took := _timed(team, 1 + steps) - setting_up) < seconds / 30:
+        seeds = [SeedState(SeedArgs(seed_of(seed)), examples, 2**31 - 1) for seed in range(width)]
+        groups = groups_in_memory(train_step, seeds)
+        _timed(groups, 1)  # compiles
+        setting_up, steps = _timed(groups, 1), 4
+        while (took := _timed(groups, 1 + steps) - setting_up) < seconds / 30:
             steps *= 4 if took < seconds / 120 else 2
         yield {"seeds": width, "seed_steps_a_second": width * steps / took}
 
 
-def _timed(team: Trainer, steps: int) -> float:
+def _timed(groups: list[SeedGroup], steps: int) -> float:
     started = time.perf_counter()
-    team.train(team.members[0].taken + steps)
+    Trainer().train(groups, until=groups[0].seeds[0].taken + steps)
     return time.perf_counter() - started
 
 
 def digits(side: int, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The built-in digits in [0, 1], enlarged to that side."""
+    """Return the built-in digits in [0, 1], enlarged to that side, and their labels."""
     split, at = data.load("digits").train, np.arange(side) * 8 // side
     return split.images[:count, at][:, :, at] / np.float32(255), split.labels[:count]
 
 
 def _drawn(shapes: Variables, seed: int) -> Variables:
-    """With NumPy, since JAX's draws are slow to compile."""
+    """Draw random variables with NumPy, since JAX's draws are slow to compile."""
     random = np.random.RandomState(seed)
 
     def draw(like: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Carrying a config out: here, as one shard of several, or on a cluster."""
+"""Running a config: in this process, as one shard of several, or as jobs on a cluster."""
 
 import functools
 import os
@@ -7,22 +7,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import pandas as pd
 
 from depthjax import host
 from depthjax.commands import run_divergences
 from depthjax.commands.report import summarise
 from depthjax.config.loading import Config, ConfigLike, read_config
+from depthjax.config.schema import Cluster
 from depthjax.errors import InputError, in_words
-from depthjax.experiment import launchers, seed_states, tuning
+from depthjax.experiment import launchers, tuning
 from depthjax.experiment.plan import PlannedCell, resolve
 from depthjax.experiment.publishing import Publisher
-from depthjax.experiment.runner import Executor
+from depthjax.experiment.runner import Executor, choose_layout
 from depthjax.store import tables
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Manifest
 
 Place = str | os.PathLike[str] | None
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.DataFrame:
@@ -55,7 +58,7 @@ def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.Dat
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """A folder's results.csv.
+    """Read a folder's results.csv.
 
     Args:
         folder: A run folder, or one that `depthjax report --out` wrote.
@@ -80,19 +83,18 @@ def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
 def carry_out(
     config: Config, out: Place, shard: str | None = None, *, report: bool
 ) -> tuple[RunFolder, Manifest]:
-    """Gives this config's own manifest, since another may be running on the same folder."""
-    if config.setup.cluster and shard is None:  # this process only plans; leave the GPUs to jobs
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    share, plan = _share(shard), resolve(config)
+    """Train a config. Return its own manifest, since another config may share the folder."""
+    submits = shard is None and _submits_jobs(config.setup.cluster)
+    share, plan = _parse_shard(shard), resolve(config)
     for skipped in plan.skipped:
         host.console.print(f"Skipped {skipped.cell}: {skipped.reason}")
     publisher = Publisher(plan, folder := _folder(config, out), report=report)
     publisher.publish()
     try:
-        if config.setup.cluster and shard is None:
+        if submits:
             _submit(publisher)
         else:
-            _finish(plan.cells[share], publisher)
+            _train_cells(plan.cells[share], publisher)
     except KeyboardInterrupt:
         publisher.publish()
         raise
@@ -101,8 +103,8 @@ def carry_out(
 
 
 def dry_run(config: Config, out: Place = None, shard: str | None = None) -> dict[str, Any]:
-    """What the config would train, and what that takes. It writes nothing."""
-    share, plan = _share(shard), resolve(config)
+    """Describe what the config would train and how much memory it needs. Nothing is written."""
+    share, plan = _parse_shard(shard), resolve(config)
     executor = Executor(_folder(config, out).runs, config.setup.compute)
     cells: list[dict[str, Any]] = []
     for planned in plan.cells[share]:
@@ -121,7 +123,7 @@ def dry_run(config: Config, out: Place = None, shard: str | None = None) -> dict
                 "parameters": first.bundle.parameters,
                 "bytes_per_seed": first.bundle.memory,
                 "bytes_of_data": first.splits.pool.device_data.stored.nbytes,
-                "seeds_per_group": seed_states.lay_out(jobs, config.setup.compute).width,
+                "seeds_per_group": choose_layout(jobs, config.setup.compute).width,
             }
         )
     counts = "runs", "done", "trials", "trials_done"
@@ -129,12 +131,29 @@ def dry_run(config: Config, out: Place = None, shard: str | None = None) -> dict
     return {"cells": cells, "skipped": [s.model_dump() for s in plan.skipped]} | totals
 
 
+def _submits_jobs(cluster: Cluster | None) -> bool:
+    """Return whether jobs do the training. If so, start JAX without taking their GPU memory."""
+    if cluster is None:
+        return False
+    is_unset = _PREALLOCATE not in os.environ
+    os.environ.setdefault(_PREALLOCATE, "false")
+    try:
+        backend = jax.default_backend()  # JAX reads the variable only as it starts
+    finally:
+        if is_unset:
+            del os.environ[_PREALLOCATE]
+    if cluster.executor == "local" and backend == "tpu":
+        host.console.print("Only one process can open a TPU, so this one trains, without jobs.")
+        return False
+    return True
+
+
 def _folder(config: Config, out: Place) -> RunFolder:
     return RunFolder(out or Path("runs", config.name))
 
 
-def _share(shard: str | None) -> slice:
-    """I counts modulo N, so a scheduler may number its tasks from 0 or from 1."""
+def _parse_shard(shard: str | None) -> slice:
+    """Return the cells of the shard I/N. I counts modulo N, so it may start from 0 or from 1."""
     match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard or "0/1")
     index, count = map(int, match.groups()) if match else (0, 0)
     if not count or index > count:
@@ -142,8 +161,8 @@ def _share(shard: str | None) -> slice:
     return slice(index % count, None, count)
 
 
-def _finish(cells: Sequence[PlannedCell], publisher: Publisher) -> None:
-    """The trials meet a test set only after the winners are chosen."""
+def _train_cells(cells: Sequence[PlannedCell], publisher: Publisher) -> None:
+    """Train the tuning trials, then the winners, and only then test the trials."""
     executor, store = publisher.executor, publisher.folder.runs
     trials = [trial for planned in cells for trial in planned.trials]
     if trials:
@@ -171,13 +190,13 @@ def _submit(publisher: Publisher) -> None:
     todo = [index for index, planned in enumerate(publisher.plan.cells) if not is_done(planned)]
     if count := min(len(todo), config.setup.cluster.max_jobs):
         shares = [todo[start::count] for start in range(count)]
-        work = [functools.partial(_work, config, folder.path, share) for share in shares]
+        work = [functools.partial(_run_job, config, folder.path, share) for share in shares]
         launchers.submit(work, config.setup.cluster, folder.path / "cluster")
     folder.runs.take_damage()  # the jobs have repaired it
 
 
-def _work(config: Config, out: Path, indices: list[int]) -> None:
+def _run_job(config: Config, out: Path, indices: list[int]) -> None:
     host.cache_compilations()
     publisher = Publisher(resolve(config), RunFolder(out), report=False)
-    _finish([publisher.plan.cells[index] for index in indices], publisher)
+    _train_cells([publisher.plan.cells[index] for index in indices], publisher)
     publisher.publish()

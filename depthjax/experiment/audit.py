@@ -31,8 +31,8 @@ class Auditor:
         return Audit(sets=sets)
 
     def _training_set(self, job: Job) -> Overlap:
-        subset, train = job.subset[np.argsort(job.subset.rows)], job.settings.train
-        searched = bool(len(subset) <= _MOST_SEARCHED or train.pac_bayes or train.pick_to_learn)
+        subset = job.subset[np.argsort(job.subset.rows)]
+        searched = len(subset) <= _MOST_SEARCHED or job.method.certifies
         return Overlap(
             size=len(subset),
             grouped=subset.is_grouped,

@@ -1,4 +1,4 @@
-"""From a cell's settings to its program, tried out before any training."""
+"""From a cell's settings to its training step, tried out before any training."""
 
 import contextlib
 import functools
@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from depthjax import losses
-from depthjax.architecture.layers import BatchNorm
 from depthjax.architecture.shapes import Architecture, Shape
 from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.rademacher import links
@@ -24,23 +23,22 @@ from depthjax.experiment import code_digests, recipe
 from depthjax.experiment.models import described_model, own_model, own_module
 from depthjax.nn.separable import Lowering
 from depthjax.store import run_ids
+from depthjax.training import methods
 from depthjax.training.layout import bytes_per_seed
-from depthjax.training.methods.pac_bayes import Posterior
 from depthjax.training.model import seed_of
 from depthjax.training.projection import limit_units
 from depthjax.training.step import SeedArgs, TrainStep
 
 # Keys of [train] that are a seed's values, or that the loop attends to.
-_NOT_COMPILED = {"learning_rate", "stop_at_error", "check_every", "keep", "pick_to_learn"}
+_NOT_COMPILED = {"learning_rate", "stop_at_error", "check_every", "keep", *methods.KEYS}
 
 
 @dataclass(frozen=True)
 class ModelBundle:
-    """A program, the digests of the user's code in it, and what one seed of it takes."""
+    """A training step, the digests of the user's code in it, and what one seed of it takes."""
 
-    program: TrainStep
+    train_step: TrainStep
     architecture: Architecture | None
-    posterior: Posterior | None
     code: dict[str, str]
     parameters: int
     memory: int
@@ -48,7 +46,7 @@ class ModelBundle:
 
 @dataclass(frozen=True)
 class _Order:
-    """Settings that share a `key` share a program."""
+    """Settings that share a `key` share a compiled step."""
 
     key: str
     shape: Shape
@@ -73,13 +71,16 @@ class Builder:
         is_ours = models.is_preset(settings.model) and loss.base is None
         if not isinstance(settings.train.optimizer, str):
             is_ours, train["optimizer"] = False, id(settings.train.optimizer)
+        method = methods.method_for(settings)
+        train["method"] = type(method).__name__, method.compiled_options
         key = json.dumps([static["model"], train, objective, settings.data.augment], default=id)
         order = _Order(key, shape, classes, self._lowering, settings, self._base)
         return (_build_ours if is_ours else self._build_own)(order)
 
 
 def _build(order: _Order) -> ModelBundle:
-    settings, train, code = order.settings, recipe.stepping(order.settings.train), {}
+    method = methods.method_for(order.settings)
+    settings, train, code = order.settings, method.train, {}
     logits = jax.ShapeDtypeStruct((train.batch_size, order.classes), np.float32)
     labels = jax.ShapeDtypeStruct((train.batch_size,), np.int32)
     architecture, base_loss = None, losses.cross_entropy
@@ -108,27 +109,22 @@ def _build(order: _Order) -> ModelBundle:
                 settings.train.optimizer, model.shapes["params"]
             )
 
-    rule, posterior = functools.partial(recipe.optimizer, train, architecture), None
-    if bayes := train.pac_bayes:
-        posterior = Posterior(
-            model, bayes.prior_std, bayes.min_probability, bayes.delta, bayes.objective
-        )
-        program = TrainStep(model, train.batch_size, posterior.objective, rule, posterior.start)
-    else:
-        objective = recipe.Penalised(
-            base_loss,
-            tuple(settings.data.augment),
-            settings.loss.label_smoothing > 0,
-            architecture if settings.loss.rademacher else None,
-        )
-        limit = functools.partial(limit_units, limit=train.l1_limit)
-        program = TrainStep(model, train.batch_size, objective, rule, constrain=limit)
+    objective = recipe.Penalised(
+        base_loss,
+        tuple(settings.data.augment),
+        settings.loss.label_smoothing > 0,
+        architecture if settings.loss.rademacher else None,
+    )
+    rule = functools.partial(recipe.optimizer, train, architecture)
+    limit = functools.partial(limit_units, limit=train.l1_limit)
+    plain = TrainStep(model, train.batch_size, objective, rule, constrain=limit)
+    train_step = method.objective(plain)
     with _trying("model.name", order.base):
         zeros = np.zeros(order.shape, np.float32)
-        hyper = SeedArgs(seed_of(0), Scaling(zeros, zeros), recipe.values(settings, 8, 1))
-        memory = bytes_per_seed(program, hyper)
+        args = SeedArgs(seed_of(0), Scaling(zeros, zeros), recipe.values(settings, 8, 1))
+        memory = bytes_per_seed(train_step, args)
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(model.shapes["params"]))
-    return ModelBundle(program, architecture, posterior, code, parameters, memory)
+    return ModelBundle(train_step, architecture, code, parameters, memory)
 
 
 _build_ours = functools.lru_cache(maxsize=64)(_build)
@@ -140,13 +136,6 @@ def _check_network(architecture: Architecture, settings: Settings) -> None:
             links(architecture)
         except NotApplicable as error:
             raise InputError(f"loss.rademacher: the bound does not apply, as {error}.") from None
-    if settings.train.pac_bayes and any(
-        isinstance(p.layer, BatchNorm) for p in architecture.placed
-    ):
-        raise InputError(
-            "train.pac_bayes does not cover batch norm, whose statistics are no part of the KL. "
-            "[train.pick_to_learn] certifies any model."
-        )
 
 
 @contextlib.contextmanager

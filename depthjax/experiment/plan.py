@@ -1,7 +1,6 @@
 """From a config to its jobs. All data is loaded and every mistake found here; nothing trains."""
 
 import importlib.util
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +11,7 @@ from depthjax.config import user_code
 from depthjax.config.cells import Cell, make_cell
 from depthjax.config.loading import Config
 from depthjax.config.schema import Compute, Settings
-from depthjax.errors import InputError
+from depthjax.errors import InputError, TooFewExamples
 from depthjax.experiment import recipe
 from depthjax.experiment.bundles import Builder
 from depthjax.experiment.datasets import DatasetCache
@@ -21,6 +20,7 @@ from depthjax.experiment.subsets import Splits
 from depthjax.nn.network import default_lowering
 from depthjax.store import run_ids
 from depthjax.store.records import Role, Skipped
+from depthjax.training import methods
 from depthjax.training.layout import device_bytes
 
 _FIRST_TRIAL_SEED = 1000
@@ -61,10 +61,6 @@ class Plan:
     def jobs(self) -> list[Job]:
         """Those of each cell's first candidate, which without tuning are all."""
         return [job for planned in self.cells for job in planned.candidates[0].jobs]
-
-
-class TooFewExamples(InputError):
-    """A cell asks for more examples than there are."""
 
 
 def dataset_cache_for(config: Config) -> DatasetCache:
@@ -139,6 +135,7 @@ class _Resolver:
         return list(found.values())
 
     def _jobs(self, cell: Cell, seeds: Sequence[int], role: Role) -> list[Job]:
+        methods.method_for(cell.settings).check()
         folds = cell.settings.data.folds
         each = range(folds) if folds else [None]
         return [job for fold in each for job in self._on_fold(cell, seeds, fold, role)]
@@ -166,16 +163,10 @@ class _Resolver:
         self, cell: Cell, seeds: Sequence[int], fold: int | None, size: int
     ) -> dict[int, Job]:
         """A learnt prior is an ordinary job of a smaller size, which is a prefix of the subset."""
-        if not (bayes := cell.settings.train.pac_bayes):
+        if not (own := methods.method_for(cell.settings).prior_size(size)):
             return {}
-        own = math.ceil(round(bayes.prior_fraction * size, 6))
-        if size - own < 8:
-            raise TooFewExamples(
-                f"train.pac_bayes.prior_fraction leaves {size - own} examples; the bound needs 8."
-            )
-        if not own:
-            return {}
-        given = {k: v for k, v in cell.given.items() if not k.startswith("train.pac_bayes")}
+        of_method = tuple(f"train.{key}" for key in methods.KEYS)
+        given = {k: v for k, v in cell.given.items() if not k.startswith(of_method)}
         plain = make_cell(given | {"data.size": own, "data.beta": None}, ["case"], "prior")
         return {job.seed: job for job in self._on_fold(plain, seeds, fold, "prior")}
 

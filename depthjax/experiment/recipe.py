@@ -16,6 +16,7 @@ from depthjax.architecture.layers import Weighted
 from depthjax.architecture.shapes import Architecture
 from depthjax.config.schema import Settings, Train
 from depthjax.training import augmentation
+from depthjax.training.methods import method_for
 from depthjax.training.model import Variables
 from depthjax.training.optimizers import caffe_sgd
 from depthjax.training.step import Batch, Forward
@@ -31,29 +32,21 @@ class Values(NamedTuple):
     rademacher_weight: ArrayLike
     size: ArrayLike  # of the training set
     peak: ArrayLike  # the largest input, in absolute value
-    prior: Any = None  # for PAC-Bayes
+    method: Any = None  # what the training method has prepared
 
 
 def values(settings: Settings, size: int, peak: float, prior: Any = None) -> Values:
-    loss = settings.loss
+    loss, method = settings.loss, method_for(settings)
     return Values(
-        rate=np.float32(stepping(settings.train).learning_rate),
+        rate=np.float32(method.train.learning_rate),
         penalty=np.int32(["none", *losses.PENALTIES].index(loss.penalty) if loss.weight else 0),
         weight=np.float32(loss.weight),
         smoothing=np.float32(loss.label_smoothing),
         rademacher_weight=np.float32(loss.rademacher),
         size=np.float32(size),
         peak=np.float32(peak),
-        prior=prior,
+        method=method.prepare(prior),
     )
-
-
-def stepping(train: Train) -> Train:
-    """How a job's own steps are taken. With PAC-Bayes, the rest of `train` is for the prior."""
-    if not (bayes := train.pac_bayes):
-        return train
-    own = {"steps": bayes.steps, "learning_rate": bayes.learning_rate, "schedule": "cosine"}
-    return Train(batch_size=train.batch_size, pac_bayes=bayes).model_copy(update=own)
 
 
 @dataclass(frozen=True)

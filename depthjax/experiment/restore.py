@@ -15,7 +15,7 @@ from depthjax.config.schema import Data, Source
 from depthjax.data.form import Form
 from depthjax.data.preprocess import Scaling
 from depthjax.errors import InputError, in_words
-from depthjax.experiment import probes, recipe
+from depthjax.experiment import probes
 from depthjax.experiment.datasets import DatasetCache
 from depthjax.experiment.job import subset
 from depthjax.experiment.models import described_model, own_model, own_module
@@ -25,6 +25,7 @@ from depthjax.store import weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Manifest, Record
 from depthjax.training import evaluation
+from depthjax.training.methods import method_for
 from depthjax.training.model import Classifier, FromNNX
 
 _COMPARED = 64  # training examples, whose margins stand in for the probe that format 1 lacks
@@ -76,7 +77,7 @@ class Reloader:
 
     def model(self, record: Record, arrays: Any, module: Any = None) -> Classifier:
         """A user's own comes from the folder's copy of their code, or else from where it was."""
-        train, name = recipe.stepping(record.settings.train), str(record.settings.model.name)
+        train, name = method_for(record.settings).train, str(record.settings.model.name)
         if module is not None:
             linen = module if isinstance(module, nn.Module) else FromNNX(module)
             model = own_model(linen, record.input_shape, train)
@@ -99,7 +100,7 @@ class Reloader:
         raise failures[0]
 
     def _imported(self, record: Record, base: Path) -> Classifier:
-        model, train = record.settings.model, recipe.stepping(record.settings.train)
+        model, train = record.settings.model, method_for(record.settings).train
         make = user_code.resolve(model.name, base, "model.name")
         if (
             key := (make, record.digests["model"], train.batch_size, train.precision)

@@ -28,6 +28,7 @@ from depthjax.store import files, weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record
 from depthjax.training import evaluation, sharding
+from depthjax.training.methods import method_for
 from depthjax.training.model import Classifier, Variables, seed_of
 from depthjax.training.projection import limit_units
 
@@ -69,7 +70,7 @@ class Trained:
     def initial_variables(self) -> Variables:
         """The network's variables before its first step, drawn again from its seed."""
         run = self.stored
-        limit = None if run.settings.train.pac_bayes else run.settings.train.l1_limit
+        limit = method_for(run.settings).train.l1_limit
         drawn = sharding.initial_variables(self.model, seed_of(run.seed, run.fold))
         variables = jax.device_get(drawn | {"params": limit_units(drawn["params"], limit)})
         expected = self._initial_sizes

@@ -7,7 +7,11 @@ When the stored form of a file changes, add a function below with `@_converts`. 
 one kind of file run in the order in which they are defined.
 """
 
+import io
+import itertools
 import json
+import tempfile
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -32,18 +36,61 @@ def upgrade(content: Mapping[str, Any], path: Path, written_in: int) -> Mapping[
     return content
 
 
-def upgrade_checkpoint(contents: Content, path: Path) -> Content:
-    """Return a checkpoint's arrays in the current format. Those before format 3 name no format."""
-    written_in = int(contents.pop("format", 2))
-    return dict(upgrade(contents, path, written_in))
+def read_checkpoint(packed: bytes, path: Path) -> Mapping[str, Any]:
+    """Return the content of the checkpoint at `path`, whose bytes are given, in today's format."""
+    if path.suffix == ".zip":
+        return _from_orbax_arrays(_read_orbax(packed))
+    from flax import serialization
+
+    content = serialization.msgpack_restore(packed)
+    return upgrade(content, path, content["format"])
+
+
+def _read_orbax(packed: bytes) -> Content:
+    """Read a checkpoint of format 1 or 2, which is a zipped Orbax folder of named arrays."""
+    import orbax.checkpoint as ocp
+    from etils.epath import Path as OrbaxPath
+
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        archive.extractall(scratch)
+        # Orbax's `Checkpointer` would wait for every JAX process, and its handler does not.
+        return ocp.StandardCheckpointHandler().restore(OrbaxPath(scratch, "state"))
+
+
+def _from_orbax_arrays(arrays: Content) -> Content:
+    """Numbered arrays are the state's leaves and then the history. Callbacks wrote the others."""
+
+    def numbered(prefix: str) -> list[Any]:
+        names = (f"{prefix}{index}" for index in itertools.count())
+        return [arrays[name] for name in itertools.takewhile(arrays.__contains__, names)]
+
+    callbacks: Content = {}
+    if "best_step" in arrays:
+        error, step = float(arrays["best_error"]), int(arrays["best_step"])
+        callbacks["KeepBest"] = {"error": error, "step": step, "leaves": numbered("best_")}
+    if "picked" in arrays:
+        picks, errors = arrays["rounds"].T.tolist() if "rounds" in arrays else ([], [])
+        callbacks["Picking"] = {"picked": arrays["picked"], "picks": picks, "errors": errors}
+    if "sampled" in arrays:
+        draws, errors = arrays["sampled"].tolist()
+        callbacks["Sampling"] = {"draws": draws, "errors": errors}
+    points = [
+        {"step": int(step), "split": split, "error": float(error), "loss": float(loss)}
+        for split in ("train", "validation", "test")
+        for step, error, loss in arrays.get(f"curve_{split}", ())
+    ]
+    callbacks["Evaluate"] = {"points": sorted(points, key=lambda point: point["step"])}
+    *state, history = numbered("")
+    seconds = float(arrays.get("seconds", 0))
+    return {"state": state, "history": history, "callbacks": callbacks, "seconds": seconds}
 
 
 def _converts(kind: str, *, before: int) -> Callable[[Step], Step]:
     """Register a function that edits, in place, the content of files older than format `before`.
 
     `kind` is the file's name up to the first hyphen or dot. For "record", "test", "audit",
-    "curves", "measures" and "manifest" the content is the parsed JSON. For "arrays" and
-    "checkpoint" it is a dict of NumPy arrays.
+    "curves", "measures" and "manifest" the content is the parsed JSON. For "arrays" it is a dict
+    of NumPy arrays, and for "checkpoint" what `checkpoints.save` was given.
     """
 
     def register(step: Step) -> Step:

@@ -1,6 +1,7 @@
-"""The one trainer: a seed as pure functions, mapped over seeds and devices, and driven in a loop.
+"""Training any number of seeds, with no knowledge of run folders.
 
-It takes modules, objectives, optimisers and arrays, and knows nothing of configs or folders.
+`step` trains one seed as pure functions, `sharding` compiles them for a batch of seeds, `loop`
+drives that batch and its callbacks, and `trainer` runs the batches on threads.
 """
 
 __all__: list[str] = []

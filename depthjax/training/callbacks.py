@@ -1,8 +1,10 @@
-"""What a seed may ask the loop to pause for. None of these changes a step."""
+"""Early stopping, keeping the best weights, and learning curves. None of them changes a step."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -12,67 +14,79 @@ from depthjax.training.loop import Callback, SeedBatch, SeedState
 from depthjax.training.model import Variables
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class StopAtError(Callback):
-    """Ends a member once its training error is below `error`."""
+    """Ends a seed's training once its training error is below `error`."""
 
+    every: int
     error: float
 
     @classmethod
-    def make(cls, group: SeedBatch, due: Mapping[SeedState, Any]) -> None:
-        limits = {member: check.error for member, check in due.items()}
-        for member, found in group.tallies({m: m.examples for m in due}, limits).items():
-            is_below = found.error < limits[member]
-            member.status = "ok" if is_below else member.status and "not_converged"
+    def on_step(cls, batch: SeedBatch, due: Mapping[SeedState, Self]) -> None:
+        limits = {seed: callback.error for seed, callback in due.items()}
+        for seed, found in batch.metrics({seed: seed.examples for seed in due}, limits).items():
+            if found.error < limits[seed]:
+                seed.status = "ok"
+            elif seed.status:
+                seed.status = "not_converged"
 
 
-@dataclass(frozen=True, eq=False)
+class Best(NamedTuple):
+    error: float = math.inf
+    step: int | None = None
+    leaves: list[np.ndarray] | None = None  # of the variables
+
+
+@dataclass(eq=False)
 class KeepBest(Callback):
     """Remembers the variables with the least error on `examples`. A tie goes to the earlier."""
 
+    every: int
     examples: Examples
+    state = Best()
 
     @classmethod
-    def make(cls, group: SeedBatch, due: Mapping[SeedState, Any]) -> None:
-        found = group.tallies({member: check.examples for member, check in due.items()})
-        better = [m for m in due if found[m].error < m.notes.get("best_error", np.inf)]
-        group.snapshot(better)
-        for member in better:
-            leaves = jax.tree.leaves(member.variables)
-            member.notes |= {f"best_{index}": leaf for index, leaf in enumerate(leaves)}
-            member.notes["best_error"] = np.array(found[member].error)
-            member.notes["best_step"] = np.array(member.taken)
-
-    @staticmethod
-    def kept(member: SeedState) -> tuple[Variables, int | None]:
-        """The best variables and their step; or the last, if none were kept."""
-        if "best_step" not in member.notes:
-            return member.variables, None
-        structure: Any = jax.tree.structure(member.variables)
-        leaves = (member.notes[f"best_{index}"] for index in range(structure.num_leaves))
-        return structure.unflatten(leaves), int(member.notes["best_step"])
+    def on_step(cls, batch: SeedBatch, due: Mapping[SeedState, Self]) -> None:
+        found = batch.metrics({seed: callback.examples for seed, callback in due.items()})
+        for seed, callback in due.items():
+            if found[seed].error < callback.state.error:
+                batch.fetch([seed])
+                leaves = jax.tree.leaves(seed.variables)
+                callback.state = Best(found[seed].error, seed.taken, leaves)
 
 
-@dataclass(frozen=True, eq=False)
-class Watch(Callback):
-    """Measures the error and the cross-entropy on each of `sets`."""
+def kept_variables(seed: SeedState) -> tuple[Variables, int | None]:
+    """Return the seed's best variables and their step, or its last and None if it kept none."""
+    if not (best := seed.callback(KeepBest)) or best.state.leaves is None:
+        return seed.variables, None
+    structure: Any = jax.tree.structure(seed.variables)
+    return structure.unflatten(best.state.leaves), best.state.step
 
-    sets: Mapping[str, Examples]
+
+class Measured(NamedTuple):
+    points: list[dict[str, Any]]  # each with its step, split, error and loss
+
+
+@dataclass(eq=False)
+class Evaluate(Callback):
+    """Measures the error and the cross-entropy on each of the named `splits`."""
+
+    every: int
+    splits: Mapping[str, Examples]
+    state = Measured([])
 
     @classmethod
-    def make(cls, group: SeedBatch, due: Mapping[SeedState, Any]) -> None:
-        together: dict[tuple[str, int], dict[SeedState, Examples]] = {}
-        for member, check in due.items():
-            for name, examples in check.sets.items():
-                together.setdefault((name, id(examples.stored)), {})[member] = examples
-        for (name, _), wanted in together.items():
-            for member, found in group.tallies(wanted).items():
-                before = member.notes.get(f"curve_{name}", np.zeros((0, 3)))
-                point = member.taken, found.error, found.loss
-                member.notes[f"curve_{name}"] = np.vstack([before, point])
+    def on_step(cls, batch: SeedBatch, due: Mapping[SeedState, Self]) -> None:
+        by_array: dict[tuple[str, int], dict[SeedState, Examples]] = defaultdict(dict)
+        for seed, callback in due.items():
+            for split, examples in callback.splits.items():
+                by_array[split, id(examples.stored)][seed] = examples
+        for (split, _), wanted in by_array.items():
+            for seed, found in batch.metrics(wanted).items():
+                point = {"step": seed.taken, "split": split} | found._asdict()
+                due[seed].state = Measured([*due[seed].state.points, point])
 
-    @staticmethod
-    def curves(member: SeedState) -> dict[str, np.ndarray]:
-        """For each set, rows of the step, the error and the loss."""
-        notes = member.notes.items()
-        return {name.removeprefix("curve_"): rows for name, rows in notes if name[:6] == "curve_"}
+
+def curve_points(seed: SeedState) -> list[dict[str, Any]]:
+    """Return what the seed's `Evaluate` callback has measured, if it has one."""
+    return callback.state.points if (callback := seed.callback(Evaluate)) else []

@@ -1,4 +1,4 @@
-"""What networks make of some examples. The devices go through them without waiting for the host."""
+"""Evaluating networks on many examples, in batches that the devices take without the host."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,8 +15,8 @@ from depthjax.training import sharding
 from depthjax.training.layout import Layout
 from depthjax.training.model import Classifier, Variables
 
-_BETWEEN_LOOKS = 1024  # the most examples, unless one batch has more
-_PADDING = np.iinfo(np.int32).min  # the label of what only fills a batch
+_EXAMPLES_BETWEEN_CHECKS = 1024  # at most, when counting may stop early
+_PADDING = np.iinfo(np.int32).min  # the label of rows that only fill up a batch
 
 
 class Examples(NamedTuple):
@@ -46,7 +46,7 @@ class Scores(NamedTuple):
         return float(self.losses.mean(dtype=float))
 
 
-class Tally(NamedTuple):
+class Metrics(NamedTuple):
     """The share of errors and the mean cross-entropy."""
 
     error: float
@@ -54,7 +54,7 @@ class Tally(NamedTuple):
 
 
 def score(logits: Any, labels: Any) -> Scores:
-    """Where the logits are: on a device, or in NumPy, for which a new length compiles nothing."""
+    """Score logits with JAX if they are on a device, and otherwise with NumPy."""
     xp: Any = jnp if isinstance(logits, jax.Array) else np
     is_true = labels[:, None] == np.arange(logits.shape[1])[None]
 
@@ -72,10 +72,10 @@ def score(logits: Any, labels: Any) -> Scores:
 
 
 @dataclass(frozen=True)
-class Networks:
-    """The variables of a group of seeds, and what was fitted for each, stacked on the devices.
+class Evaluator:
+    """The variables and fitted preprocessing of a batch of seeds, stacked on the devices.
 
-    Its methods take examples for some of the group's slots, all of them rows of one array.
+    Its methods take examples for some of the batch's slots, all of them rows of one array.
     """
 
     model: Classifier
@@ -84,12 +84,12 @@ class Networks:
     fitted: Any
 
     @staticmethod
-    def one(model: Classifier, variables: Variables, fitted: Any) -> "Networks":
-        return Networks(model, Layout(), *sharding.stack([(variables, fitted)], Layout()))
+    def one(model: Classifier, variables: Variables, fitted: Any) -> "Evaluator":
+        return Evaluator(model, Layout(), *sharding.stack([(variables, fitted)], Layout()))
 
     @property
     def batch_size(self) -> int:
-        """A lone network would leave an accelerator idle, and has a whole group's memory."""
+        """The examples evaluated at once. A single network needs more to fill an accelerator."""
         is_idle = self.layout.width == 1 and jax.default_backend() != "cpu"
         return self.model.batch.shape[0] * (8 if is_idle else 1)
 
@@ -105,20 +105,26 @@ class Networks:
             scores[slot] = Scores._make([*reals, predictions.astype(int), wrong.astype(bool)])
         return scores
 
-    def tallies(
-        self, wanted: Mapping[int, Examples], enough: Mapping[int, float] | None = None
-    ) -> dict[int, Tally]:
-        """Counting may end once every error has reached its `enough`; these are then too low."""
+    def metrics(
+        self, wanted: Mapping[int, Examples], limits: Mapping[int, float]
+    ) -> dict[int, Metrics]:
+        """Return each slot's error and loss.
 
-        def tallied(sums: np.ndarray) -> dict[int, Tally]:
+        Counting may stop once every error has reached its limit. The results are then too low.
+        """
+
+        def means(sums: np.ndarray) -> dict[int, Metrics]:
             totals = sums.sum(1, dtype=float)
-            return {slot: Tally(*totals[slot] / len(e.rows)) for slot, e in wanted.items()}
+            return {
+                slot: Metrics(*(totals[slot] / len(examples.rows)).tolist())
+                for slot, examples in wanted.items()
+            }
 
         def is_settled(sums: np.ndarray) -> bool:
-            return all(found.error >= limits[slot] for slot, found in tallied(sums).items())
+            return all(found.error >= limits[slot] for slot, found in means(sums).items())
 
-        limits = {} if self.layout.accelerated else enough or {}
-        return tallied(self._collect(wanted, "sums", (2,), is_settled if limits else None))
+        may_stop = limits and not self.layout.accelerated
+        return means(self._collect(wanted, "sums", (2,), is_settled if may_stop else None))
 
     def _collect(
         self,
@@ -127,8 +133,8 @@ class Networks:
         shape: tuple[int, ...],
         is_settled: Callable[[np.ndarray], bool] | None = None,
     ) -> np.ndarray:
-        """(slots, batches, *shape), for one transfer each way."""
-        layout, size = self.layout.seating, self.batch_size
+        """Return results of shape (slots, batches, *shape), with one transfer each way."""
+        layout, size = self.layout.placement, self.batch_size
         count = math.ceil(max(len(examples.rows) for examples in wanted.values()) / size)
         front = layout.width, 1 << (count - 1).bit_length()  # few shapes, few compilations
         rows = np.zeros((*front, size), np.int32)
@@ -138,27 +144,31 @@ class Networks:
             labels[slot].ravel()[: len(examples.rows)] = examples.labels
         empty = np.zeros((*front, *shape), np.float32), np.zeros(layout.width, np.int32)
         rows, labels, kept, at = sharding.send((rows, labels, *empty), layout)
-        stored = sharding.share(next(iter(wanted.values())).stored, layout)
-        gather, evaluate, keep = _gatherer(layout), _evaluator(self.model, layout), _keeper(layout)
-        look = 1
+        stored = sharding.replicate(next(iter(wanted.values())).stored, layout)
+        gather, evaluate, keep = (
+            _compiled_gather(layout),
+            _compiled_evaluate(self.model, layout),
+            _compiled_keep(layout),
+        )
+        next_check = 1
         for done in range(1, count + 1):
             found = evaluate(self.variables, self.fitted, *gather(stored, rows, labels, at))
             kept, at = keep(kept, at, found[kind])
-            if is_settled and done == look:
+            if is_settled and done == next_check:
                 if is_settled(jax.device_get(kept)):
                     break
-                look += min(done, max(1, _BETWEEN_LOOKS // size))
+                next_check += min(done, max(1, _EXAMPLES_BETWEEN_CHECKS // size))
         return jax.device_get(kept)[:, :count]
 
 
 def scores(model: Classifier, variables: Variables, fitted: Any, examples: Examples) -> Scores:
-    return Networks.one(model, variables, fitted).scores({0: examples})[0]
+    return Evaluator.one(model, variables, fitted).scores({0: examples})[0]
 
 
 def logits(model: Classifier, variables: Variables, fitted: Any, stored: np.ndarray) -> np.ndarray:
-    """Of every example in an array on the host, which goes to the device a batch at a time."""
-    network, found = Networks.one(model, variables, fitted), []
-    evaluate, size = _evaluator(model, network.layout), network.batch_size
+    """Return the logits of an array on the host, which goes to the device a batch at a time."""
+    network, found = Evaluator.one(model, variables, fitted), []
+    evaluate, size = _compiled_evaluate(model, network.layout), network.batch_size
     for start in range(0, len(stored), size):
         batch = stored[np.minimum(np.arange(start, start + size), len(stored) - 1)]
         sent = sharding.send((batch[None], np.zeros((1, size), np.int32)), network.layout)
@@ -170,16 +180,16 @@ def logits(model: Classifier, variables: Variables, fitted: Any, stored: np.ndar
 # Three programs, so that the network is compiled once for sets of every size.
 
 
-@sharding.once
-def _gatherer(layout: Layout) -> sharding.Compiled:
+@sharding.cached
+def _compiled_gather(layout: Layout) -> sharding.Compiled:
     def gather(stored: Array, rows: Array, labels: Array, at: Array) -> tuple[Array, Array]:
         return stored[rows[at]], labels[at]
 
     return sharding.Compiled(gather, (None, 0, 0, 0), layout)
 
 
-@sharding.once
-def _evaluator(model: Classifier, layout: Layout) -> sharding.Compiled:
+@sharding.cached
+def _compiled_evaluate(model: Classifier, layout: Layout) -> sharding.Compiled:
     def evaluate(variables: Any, fitted: Any, stored: Array, labels: Array) -> dict[str, Array]:
         found = score(logits := model.logits(variables, fitted, stored), labels)
         summed = jnp.stack([found.wrong, found.losses], dtype=jnp.float32)
@@ -189,8 +199,8 @@ def _evaluator(model: Classifier, layout: Layout) -> sharding.Compiled:
     return sharding.Compiled(evaluate, (0, 0, 0, 0), layout)
 
 
-@sharding.once
-def _keeper(layout: Layout) -> sharding.Compiled:
+@sharding.cached
+def _compiled_keep(layout: Layout) -> sharding.Compiled:
     def keep(kept: Array, at: Array, found: Array) -> tuple[Array, Array]:
         return kept.at[at].set(found), at + 1
 

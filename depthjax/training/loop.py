@@ -1,45 +1,84 @@
-"""The training loop: it drives a group of seeds, and pauses for whatever checks they ask for."""
+"""The training loop, which steps a batch of seeds and pauses for their callbacks."""
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
 
 from depthjax.data.splits import batch_indices
 from depthjax.training import sharding
-from depthjax.training.evaluation import Examples, Networks, Scores, Tally
+from depthjax.training.evaluation import Evaluator, Examples, Metrics, Scores
 from depthjax.training.layout import Layout
 from depthjax.training.model import Variables
 from depthjax.training.step import SeedArgs, State, TrainStep
 
-# Short enough for a progress bar and for Ctrl-C. On a CPU each call also maps fresh scratch memory.
-_STRETCH_SECONDS = 2.0
+# How long the devices work without the host: short enough for a progress bar and for Ctrl-C.
+_DISPATCH_SECONDS = 2.0
+
+
+class Callback:
+    """Work that one seed's training pauses for. Each seed has its own instances.
+
+    Attributes:
+        every: The number of steps between calls of `on_step`.
+        state: What it remembers, as a named tuple that is replaced and never changed in place.
+            Checkpoints store it under the name of the callback's class.
+    """
+
+    every: int
+    state: Any = None
+
+    def on_start(self, seed: "SeedState") -> None:
+        """Prepare a seed that is about to start or resume."""
+
+    @classmethod
+    def on_step(cls, batch: "SeedBatch", due: Mapping["SeedState", Self]) -> None:
+        """Run every `every` steps and after the last. Setting a seed's `status` ends its training.
+
+        One call serves all the seeds that are due, so that they can be evaluated together.
+        """
+
+    def on_finish(self, seed: "SeedState") -> Iterator[None]:
+        """Do slow work on the trained seed, and yield wherever a checkpoint may be saved."""
+        return iter(())
+
+
+C = TypeVar("C", bound=Callback)
+
+
+class Checkpoint(NamedTuple):
+    """All that a seed needs to resume."""
+
+    state: State | None
+    history: np.ndarray
+    callbacks: dict[str, dict[str, Any]]
 
 
 @dataclass(eq=False)
 class SeedState:
-    """One seed in a group. `state`, `history` and `notes` are all that a checkpoint needs.
+    """One seed's training, as the host knows it.
 
     Attributes:
-        examples: What its batches are drawn from.
-        checks: In the order in which they are made.
+        examples: The examples from which its batches are drawn.
+        steps: The most steps that it takes.
+        callbacks: They are called in this order.
+        state: Its weights and optimiser, as last fetched from the device.
         history: The loss and error of each step taken.
-        notes: What its checks remember.
+        status: None until it has finished.
     """
 
-    hyper: SeedArgs
+    args: SeedArgs
     examples: Examples
     steps: int
-    checks: Sequence["Callback"] = ()
+    callbacks: Sequence[Callback] = ()
     state: State | None = None
     history: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.float32))
-    notes: dict[str, np.ndarray] = field(default_factory=dict)
-    status: Literal["ok", "not_converged", "diverged"] | None = None  # once it has finished
+    status: Literal["ok", "not_converged", "diverged"] | None = None
 
     @property
     def taken(self) -> int:
@@ -47,25 +86,28 @@ class SeedState:
 
     @property
     def variables(self) -> Variables:
-        """As at the last snapshot."""
         assert self.state is not None
         return self.state.variables
 
+    def callback(self, kind: type[C]) -> C | None:
+        """Return its callback of this class, if it has one."""
+        return next((each for each in self.callbacks if isinstance(each, kind)), None)
 
-@dataclass(frozen=True, eq=False)
-class Callback:
-    """Something done to a member every so many steps, and when it ends. It may end the member."""
+    def checkpoint(self) -> Checkpoint:
+        states = {
+            type(each).__name__: each.state._asdict() for each in self.callbacks if each.state
+        }
+        return Checkpoint(self.state, self.history, states)
 
-    every: int
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.state, self.history, self.status = checkpoint.state, checkpoint.history, None
+        for callback in self.callbacks:
+            if saved := checkpoint.callbacks.get(type(callback).__name__):
+                callback.state = callback.state._replace(**saved)
 
-    @classmethod
-    def make(cls, group: "SeedBatch", due: Mapping[SeedState, "Callback"]) -> None:
-        """Called once for all the members whose check of this kind is due."""
-        raise NotImplementedError
 
-
-class _Stretch(NamedTuple):
-    """Steps that the devices have been given."""
+class _Dispatch(NamedTuple):
+    """Steps that were sent to the devices, and whose results have not been read yet."""
 
     steps: int
     slots: dict[SeedState, int]
@@ -73,175 +115,184 @@ class _Stretch(NamedTuple):
 
 
 class SeedBatch:
-    """Members that share a program, and whose examples are rows of one array.
+    """Seeds that take their steps in one compiled call, and draw examples from one array.
 
-    Their states stay on the devices. The host sends the rows of the batches, and gets back losses,
-    counts of errors, and the state of a seed that finishes or is saved.
+    Their states stay on the devices. The host sends the row numbers of the next batches, and gets
+    back losses, error counts, and the state of a seed that finishes or is saved.
     """
 
-    def __init__(self, program: TrainStep, layout: Layout, members: Sequence[SeedState]) -> None:
-        self.program, self.layout = program, layout
-        self._slots = {member: layout.slot(index) for index, member in enumerate(members)}
-        self._shared: dict[int, tuple[Any, jax.Array]] = {}
-        self._sent: deque[_Stretch] = deque()
+    def __init__(self, train_step: TrainStep, layout: Layout, seeds: Sequence[SeedState]) -> None:
+        self.train_step, self.layout = train_step, layout
+        self._slots = {seed: layout.slot(index) for index, seed in enumerate(seeds)}
+        self._replicated: dict[int, tuple[Any, jax.Array]] = {}
+        self._in_flight: deque[_Dispatch] = deque()
         self._batches, self._batches_left = sharding.Batches(None, None, None), 0
-        self.hyper = sharding.stack([member.hyper for member in members], layout)
-        states = [member.state for member in members]
-        if any(states) and not all(states):
-            states = [own or new for own, new in zip(states, self.initial_states(), strict=True)]
-        self.state = sharding.stack(states, layout) if all(states) else self._initial_state()
+        self.args = sharding.stack([seed.args for seed in seeds], layout)
+        self.state = self._starting_state()
+        for seed in seeds:
+            for callback in seed.callbacks:
+                callback.on_start(seed)
 
     @property
     def active(self) -> list[SeedState]:
-        return [member for member in self._slots if member.status is None]
+        return [seed for seed in self._slots if seed.status is None]
 
     @property
-    def is_at_rest(self) -> bool:
-        """Whether the devices are no further on than the members' histories."""
-        return not self._sent
+    def is_in_sync(self) -> bool:
+        """Whether the seeds' histories hold every step that the devices were given."""
+        return not self._in_flight
 
     def train(
-        self, until: float = math.inf, wants_rest: Callable[[], bool] = lambda: False
+        self, until: float = math.inf, wants_sync: Callable[[], bool] = lambda: False
     ) -> Iterator[list[SeedState]]:
-        """Yields often, each time with the members that have just finished.
+        """Train each seed to its end or to step `until`, often yielding those that just finished.
 
-        It returns when each has finished, or has taken `until` steps. After `wants_rest()` gives
-        True, it is at rest when it next yields.
+        Once `wants_sync()` returns True, the batch is in sync at the next yield.
         """
-        most = 1
-        if ended := [member for member in self.active if member.taken == member.steps]:
-            for member in ended:  # it was saved after its last step
-                member.status = "ok"
+        if ended := [seed for seed in self.active if seed.taken == seed.steps]:
+            for seed in ended:  # it was saved after its last step
+                seed.status = "ok"
             yield ended
-        while active := [member for member in self.active if member.taken < until]:
-            started, free = time.perf_counter(), min(_steps_to_pause(m, until) for m in active)
-            stretches = 2 if self.layout.accelerated and not wants_rest() else 1
-            while len(self._sent) < stretches and self._ahead < free:
-                self._send(int(min(most, free - self._ahead)))
-            count = self._receive()
-            most = max(1, int(_STRETCH_SECONDS * count / (time.perf_counter() - started)))
-            self._check([member for member in active if member.status is None])
-            finished = [member for member in active if member.status]
-            self.snapshot(finished)
+        most_steps = 1
+        while active := [seed for seed in self.active if seed.taken < until]:
+            started = time.perf_counter()
+            to_pause = min(_steps_to_pause(seed, until) for seed in active)
+            dispatches = 2 if self.layout.accelerated and not wants_sync() else 1
+            while len(self._in_flight) < dispatches and self._steps_ahead < to_pause:
+                self._send(int(min(most_steps, to_pause - self._steps_ahead)))
+            steps_a_second = self._receive() / (time.perf_counter() - started)
+            most_steps = max(1, int(_DISPATCH_SECONDS * steps_a_second))
+            self._run_callbacks(self.active)
+            finished = [seed for seed in active if seed.status]
+            self.fetch(finished)
             yield finished
             if finished and self.layout.accelerated:
-                self._narrow()
+                self._shrink()
 
-    def snapshot(self, members: Sequence[SeedState]) -> None:
-        """Copy these members' states to the host. For one that goes on, do so only at rest."""
-        for member in members:
-            member.state = sharding.fetch(self.state, self._slots[member], self.layout)
+    def fetch(self, seeds: Sequence[SeedState]) -> None:
+        """Copy these seeds' states to the host. Unless they have finished, be in sync first."""
+        for seed in seeds:
+            seed.state = sharding.fetch(self.state, self._slots[seed], self.layout)
 
-    def initial_states(self) -> Iterator[State]:
-        state = self._initial_state()
-        return (sharding.fetch(state, slot, self.layout) for slot in self._slots.values())
-
-    def restart(self, members: Sequence[SeedState]) -> None:
-        """Give these members a new optimiser, and draw batches from their examples as they are."""
-        chosen = np.isin(np.arange(self.layout.width), [self._slots[member] for member in members])
-        restart = sharding.restarter(self.program, self.layout)
-        self.state = restart(self.state, self.hyper, sharding.send(chosen, self.layout))
+    def restart(self, seeds: Sequence[SeedState]) -> None:
+        """Reset these seeds' optimisers, and draw the next batches from their current examples."""
+        chosen = np.isin(np.arange(self.layout.width), [self._slots[seed] for seed in seeds])
+        restart = sharding.compiled_restart(self.train_step, self.layout)
+        self.state = restart(self.state, self.args, sharding.send(chosen, self.layout))
         self._batches_left = 0
 
     def scores(self, wanted: Mapping[SeedState, Examples]) -> dict[SeedState, Scores]:
-        found = self._networks.scores(self._by_slot(wanted))
-        return {member: found[self._slots[member]] for member in wanted}
+        """Return each seed's scores on the examples given for it."""
+        found = self._evaluator.scores(self._by_slot(wanted))
+        return {seed: found[self._slots[seed]] for seed in wanted}
 
-    def tallies(
-        self, wanted: Mapping[SeedState, Examples], enough: Mapping[SeedState, float] | None = None
-    ) -> dict[SeedState, Tally]:
-        limits = {self._slots[member]: error for member, error in (enough or {}).items()}
-        found = self._networks.tallies(self._by_slot(wanted), limits)
-        return {member: found[self._slots[member]] for member in wanted}
-
-    @property
-    def _networks(self) -> Networks:
-        return Networks(self.program.model, self.layout, self.state.variables, self.hyper.fitted)
+    def metrics(
+        self, wanted: Mapping[SeedState, Examples], limits: Mapping[SeedState, float] | None = None
+    ) -> dict[SeedState, Metrics]:
+        """Return each seed's error and loss. `Evaluator.metrics` explains `limits`."""
+        by_slot = {self._slots[seed]: error for seed, error in (limits or {}).items()}
+        found = self._evaluator.metrics(self._by_slot(wanted), by_slot)
+        return {seed: found[self._slots[seed]] for seed in wanted}
 
     @property
-    def _ahead(self) -> int:
-        return sum(stretch.steps for stretch in self._sent)
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.train_step.model, self.layout, self.state.variables, self.args.fitted)
 
-    def _initial_state(self) -> State:
-        return sharding.initial_state(self.program, self.hyper, self.layout)
+    @property
+    def _steps_ahead(self) -> int:
+        return sum(dispatch.steps for dispatch in self._in_flight)
+
+    def _starting_state(self) -> State:
+        """Stack the states of the seeds that resume with new states for the others."""
+        if all(seed.state for seed in self._slots):
+            return sharding.stack([seed.state for seed in self._slots], self.layout)
+        new = sharding.initial_state(self.train_step, self.args, self.layout)
+        if not any(seed.state for seed in self._slots):
+            return new
+        slots = self._slots.items()
+        states = [seed.state or sharding.fetch(new, slot, self.layout) for seed, slot in slots]
+        return sharding.stack(states, self.layout)
 
     def _by_slot(self, wanted: Mapping[SeedState, Examples]) -> dict[int, Examples]:
         return {
-            self._slots[member]: examples._replace(stored=self._everywhere(examples.stored))
-            for member, examples in wanted.items()
+            self._slots[seed]: examples._replace(stored=self._on_every_device(examples.stored))
+            for seed, examples in wanted.items()
         }
 
-    def _everywhere(self, stored: Any) -> jax.Array:
-        if id(stored) not in self._shared:
-            self._shared[id(stored)] = stored, sharding.share(stored, self.layout)
-        return self._shared[id(stored)][1]
+    def _on_every_device(self, stored: Any) -> jax.Array:
+        if id(stored) not in self._replicated:
+            self._replicated[id(stored)] = stored, sharding.replicate(stored, self.layout)
+        return self._replicated[id(stored)][1]
 
-    def _send(self, most: int) -> None:
-        slots = {member: self._slots[member] for member in self.active}
+    def _send(self, most_steps: int) -> None:
+        """Start the devices on some steps, without waiting for them."""
+        slots = {seed: self._slots[seed] for seed in self.active}
         if not self._batches_left:
-            self._batches, self._batches_left = self._drawn(slots), self.layout.chunk
-        count, stored = min(most, self._batches_left), next(iter(slots)).examples.stored
-        given = self.hyper, self._everywhere(stored), self._batches
-        steps, calls = sharding.share(np.int32(count), self.layout), []
-        advance = sharding.stepper(self.program, self.layout)
+            self._batches, self._batches_left = self._next_batches(slots), self.layout.chunk
+        count = min(most_steps, self._batches_left)
+        stored = self._on_every_device(self.active[0].examples.stored)
+        steps, results = sharding.replicate(np.int32(count), self.layout), []
+        advance = sharding.compiled_steps(self.train_step, self.layout)
         for _ in range(1 if self.layout.loops else count):
-            self.state, metrics = advance(self.state, *given, steps)
-            calls.append(metrics)
+            self.state, metrics = advance(self.state, self.args, stored, self._batches, steps)
+            results.append(metrics)
         self._batches_left -= count
-        self._sent.append(_Stretch(count, slots, calls))
+        self._in_flight.append(_Dispatch(count, slots, results))
 
-    def _drawn(self, slots: Mapping[SeedState, int]) -> sharding.Batches:
-        size, width, chunk = self.program.batch_size, self.layout.width, self.layout.chunk
+    def _next_batches(self, slots: Mapping[SeedState, int]) -> sharding.Batches:
+        size, width, chunk = self.train_step.batch_size, self.layout.width, self.layout.chunk
         batches = sharding.Batches(
             np.zeros(width, np.int32), *np.zeros((2, width, chunk, size), np.int32)
         )
-        for member, slot in slots.items():
-            first, (_, rows, labels) = member.taken + self._ahead, member.examples
-            seed, count = int(np.asarray(member.hyper.seed)[0]), min(chunk, member.steps - first)
-            drawn = batch_indices(np.arange(len(rows)), seed, size, first, first + count)
+        for seed, slot in slots.items():
+            first, (_, rows, labels) = seed.taken + self._steps_ahead, seed.examples
+            number, count = int(np.asarray(seed.args.seed)[0]), min(chunk, seed.steps - first)
+            drawn = batch_indices(np.arange(len(rows)), number, size, first, first + count)
             batches.first[slot] = first
             batches.rows[slot, :count], batches.labels[slot, :count] = rows[drawn], labels[drawn]
         return sharding.send(batches, self.layout)
 
     def _receive(self) -> int:
-        count, slots, calls = self._sent.popleft()
-        metrics = np.concatenate(jax.device_get(calls), axis=1)
-        for member in (member for member in slots if member.status is None):
-            new = metrics[slots[member], :count]
+        """Wait for the oldest dispatch, add it to the histories, and return its number of steps."""
+        count, slots, results = self._in_flight.popleft()
+        metrics = np.concatenate(jax.device_get(results), axis=1)
+        for seed in self.active:
+            new = metrics[slots[seed], :count]
             if not (finite := np.isfinite(new[:, 0])).all():
-                member.status, new = "diverged", new[: np.argmin(finite)]
-            member.history = np.concatenate([member.history, new])
+                seed.status, new = "diverged", new[: np.argmin(finite)]
+            seed.history = np.concatenate([seed.history, new])
         return count
 
-    def _narrow(self) -> None:
-        """Once no device has more than half of its slots in use."""
+    def _shrink(self) -> None:
+        """Shrink the vmap axis once every device has at least half of its slots free."""
         old, active = self.layout, self.active
-        homes = [self._slots[member] // old.per_device for member in active]
-        if not active or (needed := int(np.bincount(homes).max())) > old.per_device // 2:
+        devices = [self._slots[seed] // old.per_device for seed in active]
+        if not active or (needed := int(np.bincount(devices).max())) > old.per_device // 2:
             return
-        places, slots = np.zeros((old.devices, needed), int), {}
-        for index, (member, home) in enumerate(zip(active, homes, strict=True)):
-            place = homes[:index].count(home)
-            places[home, place] = self._slots[member] % old.per_device
-            slots[member] = home * needed + place
-        self.state, self.hyper = sharding.narrowed((self.state, self.hyper), places, old)
+        kept, slots = np.zeros((old.devices, needed), int), {}
+        for index, (seed, device) in enumerate(zip(active, devices, strict=True)):
+            position = devices[:index].count(device)
+            kept[device, position] = self._slots[seed] % old.per_device
+            slots[seed] = device * needed + position
+        self.state, self.args = sharding.shrink((self.state, self.args), kept, old)
         self.layout, self._slots = replace(old, per_device=needed), slots
         self._batches_left = 0
 
-    def _check(self, members: list[SeedState]) -> None:
-        for member in members:
-            if member.taken == member.steps:
-                member.status = "ok"
-        for place in range(max((len(member.checks) for member in members), default=0)):
-            due: dict[type[Callback], dict[SeedState, Callback]] = {}
-            for member in members:
-                for check in member.checks[place : place + 1]:
-                    if member.status or member.taken % check.every == 0:
-                        due.setdefault(type(check), {})[member] = check
-            for kind, checks in due.items():
-                kind.make(self, checks)
+    def _run_callbacks(self, seeds: list[SeedState]) -> None:
+        """Call every seed's first callback if it is due, then every seed's second, and so on."""
+        for seed in seeds:
+            if seed.taken == seed.steps:
+                seed.status = "ok"
+        for position in range(max((len(seed.callbacks) for seed in seeds), default=0)):
+            due: dict[type[Callback], dict[SeedState, Callback]] = defaultdict(dict)
+            for seed in seeds:
+                for callback in seed.callbacks[position : position + 1]:
+                    if seed.status or seed.taken % callback.every == 0:
+                        due[type(callback)][seed] = callback
+            for kind, callbacks in due.items():
+                kind.on_step(self, callbacks)
 
 
-def _steps_to_pause(member: SeedState, until: float) -> float:
-    to_checks = (check.every - member.taken % check.every for check in member.checks)
-    return min([member.steps - member.taken, until - member.taken, *to_checks])
+def _steps_to_pause(seed: SeedState, until: float) -> float:
+    to_callbacks = (each.every - seed.taken % each.every for each in seed.callbacks)
+    return min([seed.steps - seed.taken, until - seed.taken, *to_callbacks])

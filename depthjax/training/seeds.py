@@ -19,7 +19,7 @@ from depthjax.training import evaluation
 from depthjax.training.loop import SeedState
 from depthjax.training.model import Classifier, FromNNX, Variables, seed_of, spoilt, takes_rngs
 from depthjax.training.step import PerExampleLoss, SeedArgs, TrainStep
-from depthjax.training.trainer import Trainer
+from depthjax.training.trainer import Trainer, groups_in_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +118,12 @@ def train_seeds(
         rows = shuffled(labels, np.arange(len(labels)), seed, balance=False)
         examples = evaluation.Examples(stored, rows, labels[rows])
         members.append(SeedState(SeedArgs(seed_of(seed)), examples, steps))
-    team = Trainer(TrainStep.plain(model, loss, optimizer), members)
+    trainer, groups = Trainer(), groups_in_memory(TrainStep.plain(model, loss, optimizer), members)
     for until in range(every, steps + 1, every) if callback else ():
-        team.train(until)
+        trainer.train(groups, until=until)
         if callback and callback(result := _result(model, numbers, members, until)):
             return result
-    team.train(steps)
+    trainer.train(groups)
     return _result(model, numbers, members, steps)
 
 

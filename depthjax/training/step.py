@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from depthjax import losses
+from depthjax.analysis.correctness import is_wrong
 from depthjax.training import optimizers
 from depthjax.training.model import Classifier, Variables, seed_key
 
 
 class SeedArgs(NamedTuple):
-    """What differs between the seeds that share a program. None of it causes a compilation."""
+    """What differs between the seeds that share a compiled step. All of it is traced."""
 
     seed: ArrayLike
     fitted: Any = None  # for the model's `prepare`
@@ -24,7 +24,7 @@ class SeedArgs(NamedTuple):
 
 
 class State(NamedTuple):
-    """Randomness follows from the seed and the steps taken, so this is enough to go on from."""
+    """One seed's state. It needs no random key, which follows from the seed and `taken`."""
 
     variables: Variables  # those to evaluate, even if the optimiser trains other weights
     opt_state: optimizers.OptimizerState
@@ -34,7 +34,7 @@ class State(NamedTuple):
 class Batch(NamedTuple):
     inputs: Array
     labels: Array
-    key: PRNGKeyArray  # the step's own; `Forward` has a stream of it, the one folded with 1
+    key: PRNGKeyArray  # for this step; `Forward` uses it folded with 1
 
 
 PerExampleLoss = Callable[[Array, Array], Array]
@@ -45,11 +45,11 @@ Objective = Callable[[Forward, Variables, Batch, Any], tuple[Array, tuple[Array,
 
 @dataclass(frozen=True, eq=False)
 class TrainStep:
-    """Whatever is compiled in.
+    """Everything that is compiled into a training step.
 
     Attributes:
-        optimizer: The update rule for a seed's values.
-        start: From the module's initial variables, and the values, to those trained from.
+        optimizer: Gives the optimiser for a seed's `values`.
+        start: Turns the module's initial variables, given `values`, into those to train.
         constrain: Applied to the parameters at the start and after each step.
     """
 
@@ -64,7 +64,7 @@ class TrainStep:
     def plain(
         model: Classifier, loss: PerExampleLoss, optimizer: optax.GradientTransformation
     ) -> "TrainStep":
-        """The mean of `loss`, on batches of the model's size."""
+        """Return the step that minimises the mean of `loss`, on batches of the model's size."""
 
         def objective(forward: Forward, variables: Variables, batch: Batch, _: None) -> Any:
             logits, changed = forward(variables, batch.inputs)
@@ -72,37 +72,37 @@ class TrainStep:
 
         return TrainStep(model, model.batch.shape[0], objective, lambda _: optimizer)
 
-    def init(self, hyper: SeedArgs) -> State:
-        return self.begin(self.model.init(hyper.seed), hyper)
+    def init(self, args: SeedArgs) -> State:
+        return self.begin(self.model.init(args.seed), args)
 
-    def begin(self, drawn: Variables, hyper: SeedArgs) -> State:
-        variables = self.start(drawn, hyper.values)
+    def begin(self, drawn: Variables, args: SeedArgs) -> State:
+        variables = self.start(drawn, args.values)
         params = self.constrain(variables["params"])
-        opt_state = self.init_optimizer(params, hyper)
+        opt_state = self.init_optimizer(params, args)
         return State(variables | {"params": params}, opt_state, jnp.zeros((), jnp.int32))
 
-    def init_optimizer(self, params: Any, hyper: SeedArgs) -> optimizers.OptimizerState:
+    def init_optimizer(self, params: Any, args: SeedArgs) -> optimizers.OptimizerState:
         """Return the state of a new optimiser that starts from `params`."""
         with jax.default_matmul_precision(self.model.precision):
-            return optimizers.init(self.optimizer(hyper.values), params, seed_key(hyper.seed, 3))
+            return optimizers.init(self.optimizer(args.values), params, seed_key(args.seed, 3))
 
     def loss(
-        self, params: Any, state: State, hyper: SeedArgs, stored: Array, labels: Array
+        self, params: Any, state: State, args: SeedArgs, stored: Array, labels: Array
     ) -> tuple[Array, tuple[Array, Variables]]:
-        key = jax.random.fold_in(seed_key(hyper.seed, 1), state.taken)
+        key = jax.random.fold_in(seed_key(args.seed, 1), state.taken)
         forward = functools.partial(self.model.forward, jax.random.fold_in(key, 1))
-        batch = Batch(self.model.prepare(stored, hyper.fitted), labels, key)
-        return self.objective(forward, state.variables | {"params": params}, batch, hyper.values)
+        batch = Batch(self.model.prepare(stored, args.fitted), labels, key)
+        return self.objective(forward, state.variables | {"params": params}, batch, args.values)
 
     def step(
-        self, state: State, hyper: SeedArgs, stored: Array, labels: Array
+        self, state: State, args: SeedArgs, stored: Array, labels: Array
     ) -> tuple[State, Array]:
-        """Advance by one batch. Also returns its loss and error before the update."""
+        """Train on one batch. Return the new state, and the loss and error before the update."""
         params, opt_state = state.variables["params"], state.opt_state
-        optimizer = self.optimizer(hyper.values)
+        optimizer = self.optimizer(args.values)
 
         def loss_at(params: Any) -> tuple[Array, tuple[Array, Variables]]:
-            return self.loss(params, state, hyper, stored, labels)
+            return self.loss(params, state, args, stored, labels)
 
         with jax.default_matmul_precision(self.model.precision):
             differentiated = jax.value_and_grad(loss_at, has_aux=True)
@@ -113,6 +113,6 @@ class TrainStep:
             params, opt_state = optimizers.update(
                 optimizer, opt_state, params, grads, loss, lambda p: loss_at(p)[0], self.constrain
             )
-        error = jnp.mean(losses.margin(logits, labels) <= 0)
+        error = jnp.mean(is_wrong(logits, labels))
         state = State(state.variables | changed | {"params": params}, opt_state, state.taken + 1)
         return state, jnp.stack([loss, error]).astype(jnp.float32)

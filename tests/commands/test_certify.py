@@ -9,11 +9,11 @@ from depthjax import architecture, bounds
 from depthjax.bounds.vc import unchecked_note
 from depthjax.commands.certify import certify
 from depthjax.data import load
-from depthjax.experiment import seed_states
 from depthjax.store.folder import RunFolder
 from depthjax.training.evaluation import Examples
 from depthjax.training.layout import Layout
 from depthjax.training.loop import SeedBatch, SeedState
+from depthjax.training.methods.pac_bayes import Sampling
 
 BAYES = {"steps": 20, "draws": 2050, "prior_fraction": 0.5}
 
@@ -89,16 +89,17 @@ def test_every_pair_draws_its_own_convolution():
     bayes = {"prior_fraction": 0, "prior_std": 1.0, "draws": 1050}
     model = {"name": "custom", "layers": layers}
     (job,) = jobs_of(tiny(data={"classes": [0, 1]}, model=model, train={"pac_bayes": bayes}))
-    member = seed_states.member(job, None)[0]
-    state = job.bundle.program.init(member.hyper)
+    trained = job.start(None)[0]
+    state = job.bundle.train_step.init(trained.args)
     params = jax.tree.map(np.zeros_like, state.variables["params"])
     params["dense1"]["kernel"][:] = [50, -50]  # so the sign of the convolution decides
-    member.state, member.examples = (
+    trained.state, trained.examples = (
         state._replace(variables={"params": params}),
         job.subset[:1].examples,
     )
-    list(job.bundle.posterior.count_errors(member, 1050))
-    assert abs(job.bundle.posterior.errors(member) - 525) < 55
+    (sampling,) = trained.callbacks
+    list(sampling.on_finish(trained))
+    assert sampling.state.draws == 1050 and abs(sampling.state.errors - 525) < 55
 
 
 def test_certificates_fail_no_more_often_than_delta_allows(optimised):
@@ -127,7 +128,8 @@ def test_certificates_fail_no_more_often_than_delta_allows(optimised):
         train={"pac_bayes": bayes},
     )
     (job,) = jobs_of(config)
-    posterior, first = job.bundle.posterior, seed_states.member(job, None)[0].hyper
+    started = job.start(None)[0]
+    posterior, first = started.callback(Sampling).posterior, started.args
     rows, images = (
         np.arange(len(labels)).reshape(2, repeats, size),
         jax.device_put(x[:, None, None]),
@@ -141,11 +143,11 @@ def test_certificates_fail_no_more_often_than_delta_allows(optimised):
         )
         for seed, own in enumerate(rows[0])
     ]
-    list(SeedBatch(job.bundle.program, Layout(repeats), group).train())
+    list(SeedBatch(job.bundle.train_step, Layout(repeats), group).train())
 
     found, kl = [], jax.jit(posterior.kl)
-    for member, unused in zip(group, rows[1], strict=True):
-        params = member.state.variables["params"]
+    for trained, unused in zip(group, rows[1], strict=True):
+        params = trained.state.variables["params"]
         direction = params["dense1"]["kernel"] @ [-1, 1]
         variance = np.exp(2 * params["log_std"]["dense1"]["kernel"]).sum(1)
         drawn = direction + np.sqrt(variance) * random.normal(size=(4000, dimension))
@@ -155,11 +157,11 @@ def test_certificates_fail_no_more_often_than_delta_allows(optimised):
         ]
         wrong = [
             ((x[some] @ direction > 0) != labels[some]).sum()
-            for some in (unused, member.examples.rows)
+            for some in (unused, trained.examples.rows)
         ]
-        list(posterior.count_errors(member, 1000))
-        errors = posterior.errors(member)
-        found.append([*risks, *wrong, errors, kl(member.state.variables)])
+        list((sampling := Sampling(200, posterior)).on_finish(trained))
+        errors = sampling.state.errors
+        found.append([*risks, *wrong, errors, kl(trained.state.variables)])
     randomised, fixed, held_out, trained_on, errors, kls = np.array(found).T
 
     def is_sound(limits, risks):

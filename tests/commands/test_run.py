@@ -203,10 +203,10 @@ def test_evaluation_keeps_no_more_than_a_few_batches_of_logits():
     random = np.random.default_rng(0)
     source = random.random((40_000, 2), "f4"), np.arange(40_000) % 1000
     (job,) = jobs_of(tiny(data={"source": source}, model={"depth": 1}))
-    variables = job.bundle.program.model.init(np.zeros(2, np.uint32))
+    variables = job.bundle.train_step.model.init(np.zeros(2, np.uint32))
     scaling = Scaling(*np.ones((2, 1, 1, 2), "f4"))
     tracemalloc.start()
-    scores = evaluation.scores(job.bundle.program.model, variables, scaling, job.subset.examples)
+    scores = evaluation.scores(job.bundle.train_step.model, variables, scaling, job.subset.examples)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(scores.margins) == 32_000 and peak < 32_000 * 1000 * 4 / 2

@@ -8,13 +8,14 @@ import signal
 import subprocess
 import time
 
+import jax
 import numpy as np
 import pytest
 from support import command, in_process, tiny, write_config
 
 import depthjax
 from depthjax.errors import StorageError
-from depthjax.experiment.background import Background
+from depthjax.experiment.runner import JobGroup
 from depthjax.store import checkpoints
 from depthjax.training.loop import SeedBatch
 
@@ -102,8 +103,8 @@ def test_a_cluster_gives_the_same_results(tmp_path, undisturbed):
 def interrupted(train, monkeypatch, tmp_path):
     """A folder in which the first run was stopped, with two checkpoints."""
 
-    def train_a_little(self, **options):
-        for count, finished in enumerate(whole(self, **options)):
+    def train_a_little(self, *arguments):
+        for count, finished in enumerate(whole(self, *arguments)):
             if count == 3:
                 raise KeyboardInterrupt
             yield finished
@@ -111,7 +112,7 @@ def interrupted(train, monkeypatch, tmp_path):
     whole = SeedBatch.train
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(SeedBatch, "train", train_a_little)
-        patch.setattr(Background, "submit", lambda _, task, *arguments: task(*arguments))
+        patch.setattr(JobGroup, "_write", lambda _, task, *arguments: task(*arguments))
         train(SWEEP | {"seeds": 1, "sweep": {}, "compute": {"checkpoint_seconds": 0}})
     return sorted(tmp_path.glob("out/runs/*/checkpoint-*"))
 
@@ -136,7 +137,7 @@ def test_a_full_disk_loses_nothing(interrupted, train, tmp_path, undisturbed, mo
         patch.setattr(os, "fsync", full)
         for write in (
             lambda: train(SWEEP),
-            lambda: checkpoints.save(interrupted[0].parent, 999, [1]),
+            lambda: checkpoints.save(interrupted[0].parent, 999, {"state": [1]}),
         ):
             with pytest.raises(StorageError, match=r"No space left.*same command"):
                 write()
@@ -148,5 +149,6 @@ def test_a_full_disk_loses_nothing(interrupted, train, tmp_path, undisturbed, mo
 def test_checkpoints_work_under_a_relative_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     home = type(tmp_path)("runs/a")
-    checkpoints.save(home, 1, [np.array([1, 2])])
-    assert checkpoints.restore(home, [0])[0][0].tolist() == [1, 2]
+    checkpoints.save(home, 1, {"state": [np.array([1, 2], jax.numpy.bfloat16)]})
+    (leaf,) = checkpoints.load(home)["state"]
+    assert leaf.tolist() == [1, 2] and leaf.dtype == jax.numpy.bfloat16

@@ -16,7 +16,6 @@ from support import CONV, ROOT, as_json, in_process, jobs_of, tiny, write_config
 import depthjax
 from depthjax import host
 from depthjax.architecture import mlp
-from depthjax.experiment import seed_states
 from depthjax.nn import Network, network
 from depthjax.store import checkpoints
 from depthjax.training import layout, sharding
@@ -24,16 +23,14 @@ from depthjax.training.layout import Layout
 from depthjax.training.loop import SeedBatch
 
 
-def group(config, layout, chosen=slice(None)):
+def batch(config, layout, chosen=slice(None)):
     jobs = jobs_of(config)[chosen]
-    return SeedBatch(
-        jobs[0].bundle.program, layout, [seed_states.member(job, None)[0] for job in jobs]
-    )
+    return SeedBatch(jobs[0].bundle.train_step, layout, [job.start(None)[0] for job in jobs])
 
 
-def trained(group):
-    ended = (member for done in group.train() for member in done)
-    return sorted(ended, key=lambda member: (member.hyper.values.rate, member.hyper.seed[0]))
+def trained(batch):
+    ended = (seed for done in batch.train() for seed in done)
+    return sorted(ended, key=lambda seed: (seed.args.values.rate, seed.args.seed[0]))
 
 
 def assert_alike(one, other):
@@ -46,27 +43,28 @@ def test_the_accelerators_form_matches_seeds_trained_alone_and_lowers_for_cuda_a
     config = tiny(
         seeds=3, model=CONV, train={"steps": 4, "optimizer": "sgd"}, loss={"penalty": "margin"}
     )
-    together = group(config | {"compute": {"lowering": "native"}}, Layout(4, chunk=4))
+    together = batch(config | {"compute": {"lowering": "native"}}, Layout(4, chunk=4))
     batches = sharding.Batches(np.zeros(4, np.int32), *np.zeros((2, 4, 4, 64), np.int32))
     stored = together.active[0].examples.stored
-    arguments = together.state, together.hyper, stored, batches, np.int32(4)
+    arguments = together.state, together.args, stored, batches, np.int32(4)
     exported = jax.export.export(
-        sharding.stepper(together.program, together.layout).jitted, platforms=["cuda", "tpu"]
+        jax.jit(sharding.compiled_steps(together.train_step, together.layout).jitted),
+        platforms=["cuda", "tpu"],
     )(*arguments)
     assert "stablehlo.convolution" in exported.mlir_module() and "while" in exported.mlir_module()
-    for seed, member in enumerate(trained(together)):
-        assert_alike(member, trained(group(config, Layout(), slice(seed, seed + 1)))[0])
+    for index, seed in enumerate(trained(together)):
+        assert_alike(seed, trained(batch(config, Layout(), slice(index, index + 1)))[0])
 
 
 def test_each_seed_stops_by_itself_and_divergence_stays_with_its_own():
     train = {"stop_at_error": 0.3, "check_every": 2, "optimizer": "sgd"}
     config = tiny(seeds=2, train=train, sweep={"train.learning_rate": [1e-9, 0.1, 1e30]})
     layout = Layout(6, accelerated=True)
-    ended = trained(shrinking := group(config, layout))
-    assert [member.status for member in ended[::2]] == ["not_converged", "ok", "diverged"]
+    ended = trained(shrinking := batch(config, layout))
+    assert [seed.status for seed in ended[::2]] == ["not_converged", "ok", "diverged"]
     assert shrinking.layout.per_device < 6 and len(ended[2].history) < 60
     for index in (2, 3):
-        alone = group(config, replace(layout, per_device=1), slice(index, index + 1))
+        alone = batch(config, replace(layout, per_device=1), slice(index, index + 1))
         assert_alike(ended[index], trained(alone)[0])
 
 
@@ -107,12 +105,12 @@ def test_a_finished_seed_moves_only_its_own_bytes_and_narrowing_moves_none(trans
 
 @pytest.fixture
 def accelerated(monkeypatch):
-    monkeypatch.setattr(layout, "lay_out", layout.for_accelerators)
+    monkeypatch.setattr(layout, "choose", layout.for_accelerators)
 
 
 @pytest.fixture
 def short_of_memory(accelerated, monkeypatch):
-    """A group of more than two seeds fails after its first steps. Gives the widths tried."""
+    """A batch of more than two seeds fails after its first steps. Gives the widths tried."""
     receive, tried = SeedBatch._receive, {}
 
     def or_fail(self):
@@ -175,9 +173,9 @@ def test_a_checkpoint_does_not_hold_training_up_and_resumes_exactly(
 
 def test_the_host_is_a_call_ahead_except_at_a_pause():
     config = tiny(seeds=2, train={"steps": 600, "eval_every": 300})
-    together = group(config, Layout(2, chunk=50, accelerated=True))
-    member = together.active[0]
-    rests = [(member.taken, together.is_at_rest) for _ in together.train()]
+    together = batch(config, Layout(2, chunk=50, accelerated=True))
+    seed = together.active[0]
+    rests = [(seed.taken, together.is_in_sync) for _ in together.train()]
     assert [step for step, rested in rests if rested] == [300, 600] and len(rests) > 10
 
 
@@ -189,7 +187,7 @@ def test_float64_goes_to_the_cpu():
 def test_check_passes_here_and_fails_on_a_wrong_lowering(cli, monkeypatch):
     found = as_json(cli("check", "--seconds", 0, "--json"))
     assert found["devices"] == ["cpu"] and found["passed"] and not found["speeds"]
-    assert len(found["comparisons"]) == 7
+    assert len(found["comparisons"]) == 7 and found["compiler"]["passed"]
     assert min(row["difference"] for row in found["comparisons"]) > 0
     pool = network.pool
     monkeypatch.setattr(

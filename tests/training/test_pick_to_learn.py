@@ -10,7 +10,7 @@ import depthjax
 from depthjax import bounds
 from depthjax.commands.certify import certificates
 from depthjax.data import load
-from depthjax.experiment.session import Session
+from depthjax.experiment.runner import JobGroup
 from depthjax.store.folder import RunFolder
 
 PICKING = {"steps": 40, "pick_to_learn": {"picks": 16, "rounds": 4}}
@@ -48,7 +48,9 @@ def test_any_shuffled_subset_that_holds_the_compression_set_gives_the_same_bits(
     jax.tree.map(np.testing.assert_array_equal, whole.variables, part.variables)
     row = row_of(tmp_path / "whole")
     assert row["kind"] == "certificate" and row["value"] < 0.5
-    np.testing.assert_allclose(row["value"], bounds.pick_to_learn(len(needed), 1442, 0.05), 1e-4)
+    repeats = RunFolder(tmp_path / "whole").runs.audit(whole.stored.run_id).sets["train"].repeats
+    expected = bounds.pick_to_learn(len(needed), 1442 - repeats, 0.05)
+    np.testing.assert_allclose(row["value"], expected, 1e-4)
 
 
 def test_the_bound_holds_as_often_as_delta_says_and_a_broken_one_does_not(tmp_path):
@@ -110,18 +112,16 @@ def test_tuning_is_paid_for(train, tmp_path):
 def test_stopped_at_every_pause_it_resumes_to_the_same_certificate(
     method, rule, tmp_path, monkeypatch
 ):
-    def goes_on(self, group, *finished):
-        pauses.append(finished)
-        if (finished or group.active) and len(pauses) % 2 == 0:
-            self.stop.set()  # as Ctrl-C does
-        if not whole(self, group, *finished):
-            raise KeyboardInterrupt
-        return True
+    def save_and_stop(self, seed):
+        pauses.append(seed.status)
+        save(self, seed)
+        raise KeyboardInterrupt
 
-    config = tiny(train=rule, compute={"checkpoint_seconds": 0})
-    calm = depthjax.run(tiny(train=rule), tmp_path / "calm", report=False)
-    whole, pauses, rows = Session._goes_on, [], None
-    monkeypatch.setattr(Session, "_goes_on", goes_on)
+    config = tiny(train=rule)
+    calm = depthjax.run(config, tmp_path / "calm", report=False)
+    save, pauses, rows = JobGroup.on_checkpoint, [], None
+    monkeypatch.setattr(JobGroup, "on_checkpoint", save_and_stop)
+    monkeypatch.setattr(JobGroup, "is_checkpoint_due", lambda _: True)
     while rows is None and len(pauses) < 200:
         try:
             rows = depthjax.run(config, tmp_path / "out", report=False)
@@ -130,4 +130,4 @@ def test_stopped_at_every_pause_it_resumes_to_the_same_certificate(
     assert rows.equals(calm) and row_of(tmp_path / "out", method) == row_of(
         tmp_path / "calm", method
     )
-    assert len(pauses) >= 4 and sum(map(len, pauses)) == (7 if method == "pac_bayes" else 0)
+    assert len(pauses) >= 4 and pauses.count("ok") == (7 if method == "pac_bayes" else 0)

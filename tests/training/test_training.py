@@ -157,7 +157,7 @@ def test_label_smoothing_is_optaxs_and_mixup_weighs_both_labels():
     def forward(variables, inputs):
         return logits, inputs.reshape(6, 6)  # the mixed inputs are the mixed one-hot labels
 
-    loss, (_, targets) = job.bundle.program.objective(forward, {}, batch, values)
+    loss, (_, targets) = job.bundle.train_step.objective(forward, {}, batch, values)
     assert np.diag(targets).max() < 1
     expected = optax.softmax_cross_entropy(logits, optax.smooth_labels(targets, 0.2)).mean()
     np.testing.assert_allclose(loss, expected, 1e-5)

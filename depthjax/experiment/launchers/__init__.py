@@ -23,8 +23,8 @@ def submit(shares: Sequence[Callable[[], None]], cluster: Cluster, logs: Path) -
     try:
         host.console.print(f"Submitted {len(shares)} jobs; their logs are in {logs}")
         for count, (name, failure) in enumerate(jobs.endings(), 1):
-            results = f"failed; see {failure}" if failure else "finished"
-            host.console.print(f"[{count}/{len(shares)} jobs] Job {name} {results}")
+            outcome = f"failed; see {failure}" if failure else "finished"
+            host.console.print(f"[{count}/{len(shares)} jobs] Job {name} {outcome}")
     except BaseException:
         host.console.print("Cancelling the jobs, and waiting for them to save.")
         jobs.cancel()

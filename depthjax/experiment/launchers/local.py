@@ -26,7 +26,7 @@ class LocalJobs:
     def __init__(self, jobs: Sequence[Resumable], cluster: Cluster, logs: Path) -> None:
         import cloudpickle
 
-        self.free = _places(cluster.gpus, len(jobs))
+        self.free = _environments(cluster.gpus, len(jobs))
         self.setup = cluster.setup
         self.waiting = [logs.absolute() / f"{os.getpid()}_{n}.pkl" for n in range(len(jobs))]
         self.running: dict[subprocess.Popen, tuple[Path, dict[str, str]]] = {}
@@ -35,14 +35,14 @@ class LocalJobs:
             path.write_bytes(cloudpickle.dumps(job))
 
     def endings(self) -> Iterator[tuple[str, Path | None]]:
-        """Each job's name as it ends, with its log if it failed."""
+        """Yield each job's name as it ends, with its log if it failed."""
         while self.waiting or self.running:
             while self.waiting and self.free:
                 self._start(self.waiting.pop(0), self.free.pop(0))
             time.sleep(0.1)
             for process in [process for process in self.running if process.poll() is not None]:
-                path, place = self.running.pop(process)
-                self.free.append(place)
+                path, environment = self.running.pop(process)
+                self.free.append(environment)
                 if process.returncode == 128 + signal.SIGUSR2:
                     self.waiting.append(path)
                 else:
@@ -55,23 +55,23 @@ class LocalJobs:
         for process in self.running:
             process.wait()
 
-    def _start(self, path: Path, place: dict[str, str]) -> None:
+    def _start(self, path: Path, environment: dict[str, str]) -> None:
         lines = [f"{{ :; {line}\n}} || exit" for line in self.setup]
         lines.append("exec " + shlex.join([sys.executable, "-u", "-c", _CALL, str(path)]))
         with path.with_suffix(".log").open("ab") as log:
             process = subprocess.Popen(
                 ["bash", "-c", "\n".join(lines)],
-                env=os.environ | place,
+                env=os.environ | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # so the terminal's Ctrl-C is not a second interruption
             )
-            self.running[process] = path, place
+            self.running[process] = path, environment
 
 
-def _places(gpus: int, jobs: int) -> list[dict[str, str]]:
-    """The environment of each job that may run at once. JAX takes most of any card that it sees."""
+def _environments(gpus: int, jobs: int) -> list[dict[str, str]]:
+    """Return an environment for each job that may run at once, such that no card is shared."""
     cards = host.gpus()
     if not gpus:
         return [{}] * (1 if cards else jobs)

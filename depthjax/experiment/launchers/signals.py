@@ -1,4 +1,4 @@
-"""What runs inside a job, and how it takes the scheduler's signals."""
+"""What runs inside a job, and how it handles the scheduler's signals."""
 
 import contextlib
 import signal
@@ -52,7 +52,7 @@ class Resumable:
             sys.exit(128 + (signal.SIGUSR2 if signal.SIGUSR2 in seen else signal.SIGTERM))
 
     def checkpoint(self) -> Any:
-        """What submitit requeues."""
+        """Return the job that submitit is to requeue."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)

@@ -49,7 +49,7 @@ class SlurmJobs:
         self.where = [f"--clusters={extra['clusters']}"] if "clusters" in extra else []
 
     def endings(self) -> Iterator[tuple[str, Path | None]]:
-        """Each job's name as it ends, with its log if it failed."""
+        """Yield each job's name as it ends, with its log if it failed."""
         pause, missed = _FIRST_PAUSE, []
         while self.waiting:
             time.sleep(pause)
@@ -67,13 +67,13 @@ class SlurmJobs:
     def cancel(self) -> None:
         if self.waiting:
             subprocess.run(["scancel", *self.where, *(job.job_id for job in self.waiting)])
-        for _ in range(60):  # Slurm's own patience is 30 seconds by default
+        for _ in range(60):  # by default Slurm gives a cancelled job 30 seconds
             if len(self._gone()) == len(self.waiting):
                 return
             time.sleep(_FIRST_PAUSE)
 
     def _gone(self) -> list[Any]:
-        """The jobs that have left the queue. submitit asks `sacct`, which needs accounting."""
+        """Return the jobs that have left the queue. submitit's own `sacct` needs accounting."""
         command = [
             "squeue",
             *self.where,
@@ -91,7 +91,7 @@ class SlurmJobs:
 
 
 def _flags(sbatch: Mapping[str, str | int | bool]) -> dict[str, str | int | bool]:
-    """Options under submitit's spelling, so that they replace its own. sbatch has no `=False`."""
+    """Spell options as submitit does, so that they replace its own. sbatch has no `=False`."""
     named = {key.lstrip("-").replace("-", "_"): value for key, value in sbatch.items()}
     if named.get("requeue") is False:
         named["no_requeue"] = True

@@ -7,66 +7,136 @@ ordinary network. The prior's means are the untrained collection `prior`.
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from depthjax import bounds, compilation, losses
-from depthjax.architecture.layers import Dense
+from depthjax import bounds, compilation, host, losses
+from depthjax.analysis.correctness import is_wrong
+from depthjax.architecture.layers import BatchNorm, Dense
 from depthjax.architecture.shapes import Placed
+from depthjax.config import models, schema
+from depthjax.errors import InputError, TooFewExamples
 from depthjax.nn.network import apply_layer
-from depthjax.training.evaluation import score
-from depthjax.training.loop import SeedState
+from depthjax.training import evaluation
+from depthjax.training.loop import Callback, SeedState
+from depthjax.training.methods import Method
 from depthjax.training.model import Classifier, Variables, seed_key
-from depthjax.training.step import Batch, Forward
+from depthjax.training.step import Batch, Forward, TrainStep
 
-_PAIRS_AT_ONCE = 100
+_DRAWS_AT_ONCE = 100
 
 
-class HasPrior(Protocol):
-    """The values that a seed needs. A prior of None stands for its initial weights."""
+class PacBayes(Method):
+    certifies = True
 
     @property
-    def prior(self) -> Any: ...
+    def options(self) -> schema.PacBayes:
+        assert self.settings.train.pac_bayes
+        return self.settings.train.pac_bayes
+
     @property
-    def size(self) -> ArrayLike: ...
+    def train(self) -> schema.Train:
+        """The posterior has a recipe of its own. The rest of [train] is for the prior."""
+        own = self.options.model_dump(include={"steps", "learning_rate"})
+        return schema.Train(batch_size=self.settings.train.batch_size, schedule="cosine", **own)
+
+    @property
+    def compiled_options(self) -> Any:
+        return self.options.model_dump()
+
+    def check(self) -> None:
+        if not models.is_preset(self.settings.model):
+            raise InputError(
+                "train.pac_bayes needs a preset or listed layers, not your own module."
+            )
+        if self.options.delta + self.options.delta_mc >= 1:
+            raise InputError("train.pac_bayes.delta and delta_mc must sum to less than 1.")
+        if not self.options.prior_fraction and set(self.settings.data.preprocess) - {"equalize"}:
+            raise InputError(
+                "data.preprocess: a data-free prior (train.pac_bayes.prior_fraction = 0) leaves no "
+                "examples on which to fit center or standardize."
+            )
+
+    def prior_size(self, size: int) -> int:
+        own = math.ceil(round(self.options.prior_fraction * size, 6))
+        if size - own < 8:
+            raise TooFewExamples(
+                f"train.pac_bayes.prior_fraction leaves {size - own} examples; the bound needs 8."
+            )
+        return own
+
+    def prepare(self, prior: Any) -> Any:
+        """Pass on the prior's means. None stands for the seed's initial weights."""
+        return prior
+
+    def objective(self, plain: TrainStep) -> TrainStep:
+        if any(isinstance(p.layer, BatchNorm) for p in plain.model.module.architecture.placed):
+            raise InputError(
+                "train.pac_bayes does not cover batch norm, whose statistics are no part of the "
+                "KL. [train.pick_to_learn] certifies any model."
+            )
+        posterior = Posterior(plain.model, self.options)
+        return replace(plain, objective=posterior.objective, start=posterior.start)
+
+    def callbacks(self, seed: SeedState, train_step: TrainStep) -> list[Callback]:
+        return [Sampling(seed.steps, Posterior(train_step.model, self.options))]
+
+    def finalise(self, seed: SeedState, train_step: TrainStep) -> dict[str, Any]:
+        sampling, prior = seed.callback(Sampling), {"params": seed.variables["prior"]}
+        assert sampling
+        prior_scores = evaluation.scores(train_step.model, prior, seed.args.fitted, seed.examples)
+        with host.in_float64():
+            kl = float(sampling.posterior.kl(seed.variables))
+        found = {
+            "kl": kl,
+            "size": len(seed.examples.rows),
+            "prior_errors": prior_scores.wrong.sum(),
+        }
+        return {"pac_bayes": found | sampling.state._asdict()}
 
 
-@dataclass(frozen=True, eq=False)
+METHOD = PacBayes
+
+
+@dataclass(frozen=True)
 class Posterior:
-    """A program's `start` and `objective`, for a model whose module is a `Network`."""
+    """A Gaussian over the weights of a model whose module is a `Network`."""
 
     model: Classifier
-    prior_std: float
-    min_probability: float
-    delta: float
-    form: Literal["quad", "classic"]
+    options: schema.PacBayes
 
-    def start(self, variables: Variables, values: HasPrior) -> Variables:
-        prior = values.prior or variables["params"]
-        log_std = jax.tree.map(lambda leaf: jnp.full_like(leaf, math.log(self.prior_std)), prior)
+    def start(self, variables: Variables, values: Any) -> Variables:
+        """Return the variables of a posterior that equals the prior."""
+        prior, log_prior_std = (
+            values.method or variables["params"],
+            math.log(self.options.prior_std),
+        )
+        log_std = jax.tree.map(lambda leaf: jnp.full_like(leaf, log_prior_std), prior)
         return {"params": prior | {"log_std": log_std}, "prior": prior}
 
     def objective(
-        self, _: Forward, variables: Variables, batch: Batch, values: HasPrior
+        self, _: Forward, variables: Variables, batch: Batch, values: Any
     ) -> tuple[Array, tuple[Array, Variables]]:
+        """Return the PAC-Bayes bound on the cross-entropy, clipped and scaled to [0, 1]."""
         logits = self.sample(variables["params"], batch.inputs, jax.random.fold_in(batch.key, 1))
-        ceiling = -math.log(self.min_probability)
+        ceiling = -math.log(self.options.min_probability)
         loss = jnp.minimum(losses.cross_entropy(logits, batch.labels), ceiling).mean() / ceiling
+        delta, form = self.options.delta, self.options.objective
         bound = bounds.pac_bayes_objective(
-            loss, self.kl(variables), size=values.size, delta=self.delta, form=self.form
+            loss, self.kl(variables), size=values.size, delta=delta, form=form
         )
         return bound, (logits, {})
 
     def kl(self, variables: Variables) -> Array:
-        params = variables["params"]
+        params, prior_std = variables["params"], self.options.prior_std
         terms = [
             bounds.gaussian_kl(
-                params[layer][name], _std(params["log_std"][layer][name]), prior, self.prior_std
+                params[layer][name], _std(params["log_std"][layer][name]), prior, prior_std
             )
             for layer, arrays in variables["prior"].items()
             for name, prior in arrays.items()
@@ -74,7 +144,7 @@ class Posterior:
         return jnp.maximum(sum(terms), 0)
 
     def sample(self, params: Any, inputs: Array, key: PRNGKeyArray) -> Any:
-        """Logits under drawn weights. The batch shares one draw of each convolution.
+        """Return logits under drawn weights. The batch shares one draw of each convolution.
 
         A dense layer draws its outputs, which is exactly a draw of its weights for each example.
         """
@@ -95,35 +165,43 @@ class Posterior:
 
         return module.apply({"params": params}, inputs, through=drawn)
 
-    def count_errors(self, member: SeedState, draws: int) -> Iterator[None]:
-        """Among pairs of a draw of all the weights and a draw of one of the member's examples.
-
-        It yields often. The count is in the member's notes, so a checkpoint lets it go on.
-        """
-        seed, (stored, rows, labels) = np.asarray(member.hyper.seed), member.examples
-        chosen = np.random.RandomState([*seed, 3]).choice(len(rows), draws)
-        fixed = jax.device_put((member.variables["params"], member.hyper.fitted, stored))
-        done, errors = member.notes.get("sampled", (0, 0))
-        for start in range(done, draws, _PAIRS_AT_ONCE):
-            some = chosen[start : start + _PAIRS_AT_ONCE]
-            padded = rows[np.resize(some, _PAIRS_AT_ONCE)]
-            logits = self._one_each(*fixed, padded, seed, start // _PAIRS_AT_ONCE)
-            errors += score(np.asarray(logits)[: len(some)], labels[some]).wrong.sum()
-            member.notes["sampled"] = np.array([start + len(some), errors])
-            yield
-
-    @staticmethod
-    def errors(member: SeedState) -> int:
-        return int(member.notes["sampled"][1])
-
     @functools.partial(compilation.jit, static_argnums=0)
-    def _one_each(
+    def sample_each(
         self, params: Any, fitted: Any, stored: Array, rows: Array, seed: Array, part: int
     ) -> Array:
+        """Return the logits of these rows, each under its own draw of all the weights."""
         keys = jax.random.split(jax.random.fold_in(seed_key(seed, 2), part), len(rows))
         with jax.default_matmul_precision("float32"):
             one_each = jax.vmap(lambda x, key: self.sample(params, x[None], key)[0])
             return one_each(self.model.prepare(stored[rows], fitted), keys)
+
+
+class Counts(NamedTuple):
+    draws: int = 0
+    errors: int = 0
+
+
+@dataclass(eq=False)
+class Sampling(Callback):
+    """Counts the trained posterior's errors on pairs of drawn weights and a drawn example."""
+
+    every: int
+    posterior: Posterior
+    state = Counts()
+
+    def on_finish(self, seed: SeedState) -> Iterator[None]:
+        if seed.status == "diverged":
+            return
+        number, (stored, rows, labels) = np.asarray(seed.args.seed), seed.examples
+        chosen = np.random.RandomState([*number, 3]).choice(len(rows), self.posterior.options.draws)
+        fixed = jax.device_put((seed.variables["params"], seed.args.fitted, stored))
+        for start in range(self.state.draws, len(chosen), _DRAWS_AT_ONCE):
+            some = chosen[start : start + _DRAWS_AT_ONCE]
+            padded = rows[np.resize(some, _DRAWS_AT_ONCE)]
+            logits = self.posterior.sample_each(*fixed, padded, number, start // _DRAWS_AT_ONCE)
+            errors = is_wrong(np.asarray(logits)[: len(some)], labels[some]).sum()
+            self.state = Counts(start + len(some), self.state.errors + int(errors))
+            yield
 
 
 def _std(log_std: Any) -> Array:

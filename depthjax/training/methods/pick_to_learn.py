@@ -8,59 +8,104 @@ batches follow the order of the picks.
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
+from depthjax.config import keys, schema
+from depthjax.data.dataset import image_hashes
+from depthjax.errors import InputError
 from depthjax.training.evaluation import Examples
 from depthjax.training.loop import Callback, SeedBatch, SeedState
+from depthjax.training.methods import Method
+from depthjax.training.step import TrainStep
+
+# Settings that would let examples that were not picked shape the network, each with the reason.
+_FORBIDDEN = {
+    "train.epochs": "the length of a round would follow from the number of examples",
+    "train.stop_at_error": "stopping has to be fixed in advance",
+    "loss.rademacher": "that regulariser uses the largest input among all the examples",
+}
 
 
-def in_picking_order(examples: Examples, contents: np.ndarray, seed: int) -> Examples:
-    """`contents` has a hash of each example."""
-    keys = [
+class PickToLearn(Method):
+    certifies = True
+
+    @property
+    def options(self) -> schema.PickToLearn:
+        assert self.train.pick_to_learn
+        return self.train.pick_to_learn
+
+    @property
+    def steps(self) -> int:
+        return self.train.steps * self.options.rounds
+
+    def check(self) -> None:
+        reasons = {key: why for key, why in _FORBIDDEN.items() if keys.lookup(self.settings, key)}
+        if self.train.keep == "best":
+            reasons["train.keep"] = _FORBIDDEN["train.stop_at_error"]
+        if fitted := set(self.settings.data.preprocess) - {"equalize"}:
+            reasons["data.preprocess"] = f"{min(fitted)} is fitted on examples that were not picked"
+        for key, why in reasons.items():
+            raise InputError(f"{key} cannot be used with [train.pick_to_learn]: {why}.")
+
+    def callbacks(self, seed: SeedState, train_step: TrainStep) -> list[Callback]:
+        candidates = _in_picking_order(seed.examples, int(np.asarray(seed.args.seed)[0]))
+        picking = Picking(self.train.steps, candidates, self.options.picks)
+        first = min(self.options.first or self.options.picks, len(candidates.rows))
+        picking.state = Picks(np.arange(first), [], [])
+        return [picking]
+
+    def finalise(self, seed: SeedState, train_step: TrainStep) -> dict[str, Any]:
+        picking = seed.callback(Picking)
+        assert picking
+        rounds = {"picks": picking.state.picks, "errors": picking.state.errors}
+        return {"pick_to_learn": {"rows": seed.examples.rows.tolist()} | rounds}
+
+
+METHOD = PickToLearn
+
+
+class Picks(NamedTuple):
+    picked: np.ndarray  # positions among the candidates
+    picks: list[int]  # their number in each round
+    errors: list[int]  # among the other examples, after each round
+
+
+@dataclass(eq=False)
+class Picking(Callback):
+    """After each round, picks the first candidates that are wrong, and restarts the optimiser."""
+
+    every: int
+    candidates: Examples
+    picks: int
+
+    def on_start(self, seed: SeedState) -> None:
+        seed.examples = _take(self.candidates, self.state.picked)
+
+    @classmethod
+    def on_step(cls, batch: SeedBatch, due: Mapping[SeedState, Self]) -> None:
+        scores = batch.scores({seed: callback.candidates for seed, callback in due.items()})
+        for seed, callback in due.items():
+            picked, picks, errors = callback.state
+            wrong = np.setdiff1d(np.flatnonzero(scores[seed].wrong), picked)
+            if not len(wrong):
+                seed.status = "ok"
+            following = picked if seed.status else np.append(picked, wrong[: callback.picks])
+            callback.state = Picks(following, [*picks, len(picked)], [*errors, len(wrong)])
+            callback.on_start(seed)
+        batch.restart([seed for seed in due if not seed.status])
+
+
+def _in_picking_order(examples: Examples, seed: int) -> Examples:
+    contents = image_hashes(jax.device_get(examples.stored)[examples.rows])
+    digests = [
         hashlib.sha256(f"{seed} {content} {label}".encode()).digest()
         for content, label in zip(contents.tolist(), examples.labels.tolist(), strict=True)
     ]
-    return _some(examples, np.array(sorted(range(len(keys)), key=keys.__getitem__)))
+    return _take(examples, np.array(sorted(range(len(digests)), key=digests.__getitem__)))
 
 
-@dataclass(frozen=True, eq=False)
-class Picking(Callback):
-    """After each round of `every` steps, adds the next `picks` errors, and restarts the optimiser.
-
-    `offered` is in the order of picking. Its `first` examples, right or wrong, begin the picks.
-    """
-
-    offered: Examples
-    first: int
-    picks: int
-
-    def begin(self, member: SeedState) -> None:
-        """Point a new or a restored member at its picks."""
-        member.notes.setdefault("picked", np.arange(min(self.first, len(self.offered.rows))))
-        member.examples = _some(self.offered, member.notes["picked"])
-
-    @classmethod
-    def make(cls, group: SeedBatch, due: Mapping[SeedState, Any]) -> None:
-        found = group.scores({member: check.offered for member, check in due.items()})
-        for member, check in due.items():
-            picked = member.notes["picked"]
-            wrong = np.setdiff1d(np.flatnonzero(found[member].wrong), picked)
-            before = member.notes.get("rounds", np.zeros((0, 2), int))
-            member.notes["rounds"] = np.vstack([before, [len(picked), len(wrong)]])
-            if not len(wrong):
-                member.status = "ok"
-            if not member.status:
-                member.notes["picked"] = np.concatenate([picked, wrong[: check.picks]])
-                check.begin(member)
-        group.restart([member for member in due if not member.status])
-
-    @staticmethod
-    def rounds(member: SeedState) -> np.ndarray:
-        """After each round, the picks so far and the errors among the other examples."""
-        return member.notes["rounds"]
-
-
-def _some(examples: Examples, places: np.ndarray) -> Examples:
-    return Examples(examples.stored, examples.rows[places], examples.labels[places])
+def _take(examples: Examples, positions: np.ndarray) -> Examples:
+    return Examples(examples.stored, examples.rows[positions], examples.labels[positions])
