@@ -31,8 +31,11 @@ def usual(settings, seed, test_set):
     return 0.3 - 0.02 * settings.model.depth - 0.015 * penalised + 0.1 * shifted
 
 
-def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watched=False):
-    """Writes what `run` would, but for arrays. Gives the folder and the manifest."""
+def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watched=False, **more):
+    """Write what `run` would, but for arrays, and return the folder and the manifest.
+
+    A run whose `error` is None has diverged. `more` has further fields of every test.
+    """
     config = read_config({"data": {"source": "trees"}, "model": {"name": "mlp"}} | config)
     folder, listings, labels = RunFolder(path), [], np.arange(size) % len(CLASSES)
     digests = {"data": "0"} | (digests or {})
@@ -45,12 +48,20 @@ def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watc
             place |= {"pool": "pool", "tests": tests}
             listings.append(records.Listing(**place, labels=cell.labels, cell=index, choices=1))
             record = _record(cell.settings, place, digests, validated=not tests)
+            if has_diverged := error(cell.settings, seed, "trees") is None:
+                record = record.model_copy(update={"status": "diverged", "train_error": None})
             random = np.random.default_rng([index, seed])
             with folder.outputs.locked():
                 folder.runs.write(run_id, "record", record)
             for name, key in place["tests"].items():
-                is_wrong = random.random(size) < error(cell.settings, seed, name)
-                found = scored(labels, (labels + is_wrong) % 3, loss=0.5, calibration_error=0.1)
+                is_wrong = random.random(size) < (
+                    0 if has_diverged else error(cell.settings, seed, name)
+                )
+                found = scored(
+                    labels, (labels + is_wrong) % 3, loss=0.5, calibration_error=0.1, **more
+                )
+                if has_diverged:
+                    found = found.model_copy(update={"error": None, "balanced_error": None})
                 folder.runs.write(run_id, f"test-{key}", found)
             if watched:
                 folder.runs.write(run_id, "curves", _curves(index, random))
@@ -59,6 +70,7 @@ def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watc
         config=config.written,
         code_folder=None,
         varied=list(config.cells[0].labels),
+        swept=[key for key in config.varied if f"sweep.{key}" in config.written],
         tuned=[],
         planned=len(listings),
         skipped=[],
@@ -66,7 +78,9 @@ def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watc
         trials=[],
         report=config.setup.report,
     )
-    folder.outputs.write({"manifest.json": files.sealed(manifest)}, "config")
+    sealed = files.sealed(manifest)
+    kept = f"configs/{files.sha256(sealed)[:8]}/manifest.json"
+    folder.outputs.write({"manifest.json": sealed, kept: sealed}, "config")
     return folder, manifest
 
 

@@ -7,7 +7,7 @@ from depthjax.experiment.models import scaled
 from depthjax.experiment.restore import Reloader
 from depthjax.experiment.subsets import Subset
 from depthjax.report.figures.example_sheets import EXAMPLES_PER_ROW, ExampleRow, Mistake, Sheet
-from depthjax.report.results import Results, leading_cells
+from depthjax.results.table import Results, leading_cells
 from depthjax.store import weights
 from depthjax.store.records import Listing, Record, TestMetrics
 

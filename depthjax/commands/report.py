@@ -9,9 +9,10 @@ from depthjax.commands.certify import certificates
 from depthjax.commands.measure import compute
 from depthjax.commands.measure.context import MeasureContext
 from depthjax.errors import InputError
-from depthjax.report import complexity, gathering, notices
-from depthjax.report.contrasts import Contrasts
-from depthjax.report.results import Results
+from depthjax.report import complexity, notices
+from depthjax.results import gathering
+from depthjax.results.contrasts import Contrasts
+from depthjax.results.table import Results
 from depthjax.store import outputs
 from depthjax.store import tables as csv_tables
 from depthjax.store.folder import RunFolder
@@ -75,6 +76,19 @@ def report(
     return answer | {"report": str(target.path / "report.html"), "files": list(page)}
 
 
+def analyse(
+    folder: Place, *, baseline: str | None = None, everything: bool = False
+) -> tuple[Results, dict[str, Any]]:
+    """Return a folder's results and what `report --json` prints about them. Write nothing."""
+    (source,), _ = _folders([folder], None)
+    reader = RunReader(source)
+    manifest, warnings = gathering.manifest_of(reader, everything=everything)
+    results = Results(reader, manifest)
+    answer = _answer(results, source, baseline)
+    answer["notices"] += warnings
+    return results, answer
+
+
 def _folders(paths: Sequence[Place], out: Place | None) -> tuple[list[RunFolder], RunFolder]:
     """Return the folders to read and the one to write into, which may be among them."""
     folders = {folder.path.resolve(): folder for folder in map(RunFolder, paths)}
@@ -105,19 +119,24 @@ def _write(target: RunFolder, sheets: Contents, page: Contents, *, in_place: boo
 
 def _answer(results: Results, target: RunFolder, baseline: str | None) -> dict[str, Any]:
     reader, manifest = results.reader, results.manifest
+    if baseline is None and manifest.imported:
+        baseline = manifest.imported.baseline
     cells, contrasts = results.summary(), Contrasts(results, baseline)
-    ids = [listing.run_id for listing in [*manifest.runs, *manifest.trials]]
-    return {
-        "out": str(target.path),
-        "cells": cells,
+    differences = {
         "comparisons": contrasts.comparisons(),
         "effects": contrasts.effects(),
         "shifts": contrasts.shifts(),
+    }
+    looks = notices.repeated_looks([row for rows in differences.values() for row in rows])
+    return {
+        "out": str(target.path),
+        "cells": cells,
+        **differences,
         "skipped": [skipped.model_dump() for skipped in manifest.skipped],
-        "failed": {i: failure.message for i in ids if (failure := reader.failure(i))},
+        "failed": {i: failure.message for i in manifest.run_ids if (failure := reader.failure(i))},
         "unfinished": results.unfinished,
         "rows": csv_tables.table(reader, manifest).to_dict("records"),
-        "notices": notices.notices(results, cells),
+        "notices": notices.notices(results, cells) + looks,
     }
 
 

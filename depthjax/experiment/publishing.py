@@ -84,6 +84,7 @@ class Publisher:
             config=plain(config.written),
             code_folder=str(config.base) if has_code else None,
             varied=config.varied,
+            swept=[key for key in config.varied if f"sweep.{key}" in config.written],
             tuned=config.tuned,
             planned=len(self.plan.jobs),
             skipped=self.plan.skipped,

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from depthjax.analysis.rankings import granulated_kendall, robust_sign_error
-from depthjax.report.design import short
 from depthjax.report.result_tables import Rows, number, table_of
-from depthjax.report.results import Results
 from depthjax.report.text_table import TextTable
+from depthjax.results.design import short
+from depthjax.results.table import Results
 from depthjax.store.readings import Reading
 
 _ENOUGH = 0.9  # of the runs; a measure of fewer faces an easier test, and is listed last

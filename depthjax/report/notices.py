@@ -1,19 +1,19 @@
-"""What a reader should know before the tables."""
+"""What a reader should know before reading the tables."""
 
 import shlex
 from pathlib import Path
 from typing import Any
 
+from depthjax.analysis.cautions import Caution
 from depthjax.analysis.intervals import LEAST_UNITS
-from depthjax.report import gathering
-from depthjax.report.cautions import Caution
-from depthjax.report.results import Results
+from depthjax.results import gathering
+from depthjax.results.table import Results
 
 _ENDINGS = {"diverged": "diverged", "not_converged": "did not converge", "failed": "failed"}
 
 
 def notices(results: Results, cells: list[dict[str, Any]]) -> list[str]:
-    """`cells` is the outcome's summary."""
+    """Return the notices about some results, whose summary is `cells`."""
     manifest, found = results.manifest, []
     if results.unfinished:
         found.append(f"{results.unfinished} of {manifest.planned} runs are unfinished.")
@@ -27,11 +27,31 @@ def notices(results: Results, cells: list[dict[str, Any]]) -> list[str]:
     if rough := {cell["cell"] for cell in cells if cell["too_few_seeds"]}:
         count = len({cell["cell"] for cell in cells})
         units = "folds" if (results.runs.fold >= 0).all() else "seeds"
-        where = f" in {len(rough)} of {count} cells" * (len(rough) < count)
+        where = f" in {len(rough)} of {count} cells" if len(rough) < count else ""
         found.append(f"Too few {units}{where}: a useful interval takes at least {LEAST_UNITS}.")
+    if any(tested.groups == [] for tested in results.runs.tested.dropna()):
+        found.append(
+            "The test examples come in groups, which these runs did not store, and so intervals "
+            "may be missing. Run the config again to store them; nothing is retrained."
+        )
+    if manifest.imported and (results.runs.groupby("cell").run_id.nunique() == 1).any():
+        found.append(
+            "A method with one seed is taken as one fixed model. Its interval counts the test "
+            "examples, but not what another seed would change."
+        )
     found += [f"Skipped {skipped.cell}: {skipped.reason}" for skipped in manifest.skipped]
     found += _at_most([_caution(c) for c in cells if c["caution"]], 5, "errors are flagged too")
     return found + _left_out(results) + damage(results.reader.damaged)
+
+
+def repeated_looks(differences: list[dict[str, Any]]) -> list[str]:
+    """Return a notice if some intervals are wider because they are not a first look."""
+    if all(row["look"] == 1 for row in differences):
+        return []
+    return [
+        "Some differences have been reported on before with fewer runs, or are still training. "
+        "Their intervals are wider, so that looking again does not add false verdicts."
+    ]
 
 
 def damage(messages: list[str]) -> list[str]:
@@ -45,25 +65,21 @@ def _at_most(lines: list[str], count: int, rest: str) -> list[str]:
 
 def _caution(cell: dict[str, Any]) -> str:
     given = cell["caution"]
-    some = f", in {given['runs']} of {cell['count']} runs" * (given["runs"] < cell["count"])
+    some = f", in {given['runs']} of {cell['count']} runs" if given["runs"] < cell["count"] else ""
     caution = Caution(*(given[field] for field in Caution._fields))
     return f"{cell['cell']}, on {cell['test_set']}{some}. {caution}"
 
 
 def _left_out(results: Results) -> list[str]:
-    reader, manifest = results.reader, results.manifest
-    shown = {listing.run_id for listing in [*manifest.runs, *manifest.trials]}
-    if not (others := [run_id for run_id in reader.ids() if run_id not in shown]):
+    """Return a notice if the folder holds finished runs that the manifest does not list."""
+    reader = results.reader
+    others = set(reader.ids()) - set(results.manifest.run_ids)
+    if not (count := len(gathering.finished(reader, others))):
         return []
-    manifests = [found for folder in reader.folders for found in folder.manifests()]
-    if not (count := len(gathering.finished(reader, manifests, others))):
-        return []
-    runs = (
-        "1 finished run in this folder is"
-        if count == 1
-        else f"{count} finished runs in this folder are"
-    )
+    runs = "run in this folder is" if count == 1 else "runs in this folder are"
     path = reader.folders[0].path
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     command = f"depthjax report {shlex.quote(str(path))} --all"
-    return [f"{runs} not of this config, and so left out. To get all back: {command}"]
+    return [
+        f"{count} finished {runs} not of this config, and so left out. To get all back: {command}"
+    ]

@@ -22,8 +22,8 @@ from depthjax.report.figures import (
 )
 from depthjax.report.figures.style import NamedFigure
 from depthjax.report.headline import headline
-from depthjax.report.results import Results
 from depthjax.report.text_table import TextTable
+from depthjax.results.table import Results
 from depthjax.store import files
 
 Measures = Sequence[complexity.MeasureColumn]

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from depthjax.report.design import CASE, WEIGHT, short
 from depthjax.report.text_table import TextTable
+from depthjax.results.design import CASE, WEIGHT, short
 
 if TYPE_CHECKING:
-    from depthjax.report.results import Results
+    from depthjax.results.table import Results
 
 Rows = list[dict[str, Any]]
 

@@ -126,7 +126,24 @@ def _mark_audit_outdated(audit: Content, path: Path) -> None:
     audit["sets"] = {key: each | {"outdated": is_outdated} for key, each in audit["sets"].items()}
 
 
+@_converts("test", before=3)
+def _mark_groups_unknown(test: Content, path: Path) -> None:
+    """Older releases noted only whether test examples share groups, and not which ones do."""
+    try:
+        audit = json.loads(path.with_name("audit.json").read_bytes())
+        is_grouped = audit["sets"][path.stem.removeprefix("test-")]["grouped"]
+    except (OSError, ValueError, KeyError):
+        is_grouped = test.get("grouped")
+    test["groups"] = [] if is_grouped else None
+
+
 # Manifests
+
+
+@_converts("manifest", before=3)
+def _list_swept_keys(manifest: Content, path: Path) -> None:
+    """Older manifests showed which keys were swept only in their copy of the config."""
+    manifest["swept"] = [key for key in manifest["varied"] if f"sweep.{key}" in manifest["config"]]
 
 
 # Arrays and checkpoints

@@ -1,11 +1,11 @@
-"""The runs of one folder or of several, for reading."""
+"""Read the runs of one folder or of several."""
 
 import functools
 from collections.abc import Callable
 from typing import TypeVar
 
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Curves, Failure, Record, TestMetrics
+from depthjax.store.records import Curves, Failure, Manifest, Record, TestMetrics
 from depthjax.store.runs import RunStore
 
 T = TypeVar("T")
@@ -29,7 +29,13 @@ class RunReader:
     def damaged(self) -> list[str]:
         return [message for folder in self.folders for message in folder.runs.damaged]
 
+    @functools.cached_property
+    def manifests(self) -> list[Manifest]:
+        """Every config that was run in the folders, with each folder's latest first."""
+        return [manifest for folder in self.folders for manifest in folder.manifests()]
+
     def ids(self) -> list[str]:
+        """Return the ids of the runs that have finished."""
         return list(dict.fromkeys(i for folder in self.folders for i in folder.runs.ids()))
 
     def record(self, run_id: str) -> Record | None:
@@ -48,7 +54,7 @@ class RunReader:
         return self._first(RunStore.failure, run_id)
 
     def with_arrays(self, run_id: str) -> RunFolder | None:
-        """The folder that has the run's weights, which a copy may have left behind."""
+        """Return the folder that has the run's weights, which a copy may have left behind."""
         held = (f for f in self.folders if (f.runs.home(run_id) / "arrays.npz").is_file())
         return next(held, None)
 

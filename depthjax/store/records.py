@@ -104,6 +104,8 @@ class TestMetrics(Stored):
     confidences: list[float | None] | None = None  # and with what probability
     loss: float | None = None  # cross-entropy
     calibration_error: float | None = None
+    groups: list[int] | None = None  # if examples share groups: each one's; empty if not stored
+    labels: list[int] | None = None  # each example's class, stored only with the groups
     name: str | None = None
     grouped: bool = False  # format 1 has these two in place of an audit
     seen: int = 0
@@ -181,6 +183,15 @@ class Skipped(Stored):
     reason: str
 
 
+class Imported(Stored):
+    """How `compare` treats predictions that were made elsewhere, and so have no records."""
+
+    classes: tuple[str, ...]
+    is_balanced: bool  # whether the error to report is the balanced error
+    baseline: str | None
+    notices: list[str] = []
+
+
 class Manifest(Stored):
     """A config and its runs."""
 
@@ -188,6 +199,7 @@ class Manifest(Stored):
     config: dict[str, Any]  # by dotted keys
     code_folder: str | None
     varied: list[str]
+    swept: list[str]  # the varied keys that vary independently; the rest move together, as cases
     tuned: list[str]  # by any case
     planned: int
     skipped: list[Skipped]
@@ -195,3 +207,14 @@ class Manifest(Stored):
     trials: list[Listing]
     base: str | None = None  # the folder that the config's paths count from
     report: Presentation = Presentation()
+    imported: Imported | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys whose values differ between runs."""
+        return list(dict.fromkeys([*self.varied, *self.tuned]))
+
+    @property
+    def run_ids(self) -> list[str]:
+        """The ids of the runs and of the tuning trials."""
+        return list(dict.fromkeys(listing.run_id for listing in [*self.runs, *self.trials]))

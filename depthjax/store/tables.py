@@ -1,5 +1,6 @@
-"""The tables of results, which are derived from a manifest and the records."""
+"""The table of results, which joins a manifest to its runs' files, and its CSV form."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,33 +10,48 @@ from depthjax.store.folder import RunFolder
 from depthjax.store.reader import RunReader
 from depthjax.store.records import Listing, Manifest
 
+Source = RunFolder | RunReader
+Role = Literal["runs", "trials"]
+
 _COUNTS = ("seed", "fold", "train_size", "test_size", "steps", "parameters")
 _ERRORS = ("train_error", "validation_error", "test_error", "balanced_test_error", "gap")
 _SCORES = ("test_loss", "calibration_error")
-_COLUMNS = (
+_PUBLISHED = (
     *("run_id", "seed", "fold", "test_set", "train_size", "test_size", "steps", "status"),
     *(*_ERRORS, "parameters", *_SCORES),
 )
+_INTERNAL = ("cell", "pool", "source", "test_key", "is_own", "is_balanced", "depth", "classes")
+COLUMNS = (*_PUBLISHED, *_INTERNAL, "validation_size", "tested")
 
 
-def table(
-    folder: RunFolder | RunReader, manifest: Manifest, role: Literal["runs", "trials"] = "runs"
-) -> pd.DataFrame:
-    """A row for each finished or failed run and test set."""
-    reader, listings = RunReader.of(folder), manifest.runs if role == "runs" else manifest.trials
-    rows = [row for listing in listings for row in _rows(reader, listing)]
-    keys = dict.fromkeys([*manifest.varied, *manifest.tuned])
-    frame = _typed(pd.DataFrame(rows, columns=[*keys, *_COLUMNS]))
+def joined(source: Source, manifest: Manifest, role: Role = "runs") -> pd.DataFrame:
+    """Return a row for each planned run and test set, with its labels and all of `COLUMNS`.
+
+    A run without test sets has one row. `source` is the name of the set that a run was trained on,
+    `is_own` marks the row for that set, and `tested` holds the row's `TestMetrics`. What is not
+    known, because a run is unfinished or was trained elsewhere, is missing.
+    """
+    reader, listings = RunReader.of(source), getattr(manifest, role)
+    rows = [row for listing in listings for row in _rows(reader, manifest, listing)]
+    frame = pd.DataFrame(rows, columns=[*manifest.keys, *COLUMNS], dtype=object)
+    frame = frame.astype(dict.fromkeys([*_ERRORS, *_SCORES, "depth"], float))
+    frame = frame.astype({"is_own": bool, "is_balanced": bool})
     return frame.assign(gap=frame.test_error - frame.train_error)
 
 
-def curves(folder: RunFolder | RunReader, manifest: Manifest) -> pd.DataFrame:
-    """What `train.eval_every` has measured so far, of runs and of trials."""
-    reader = RunReader.of(folder)
-    ids = dict.fromkeys(listing.run_id for listing in [*manifest.runs, *manifest.trials])
+def table(source: Source, manifest: Manifest, role: Role = "runs") -> pd.DataFrame:
+    """Return the rows and columns of results.csv: each finished or failed run and test set."""
+    frame = joined(source, manifest, role)
+    frame = frame.loc[frame.status != "unfinished", [*manifest.keys, *_PUBLISHED]]
+    return _typed(frame.reset_index(drop=True).infer_objects())
+
+
+def curves(source: Source, manifest: Manifest) -> pd.DataFrame:
+    """Return what `train.eval_every` has measured so far, for runs and for trials."""
+    reader = RunReader.of(source)
     rows = [
         (run_id, point.step, point.split, point.error, point.loss)
-        for run_id in ids
+        for run_id in manifest.run_ids
         if (found := reader.curves(run_id))
         for point in found.points
     ]
@@ -43,9 +59,9 @@ def curves(folder: RunFolder | RunReader, manifest: Manifest) -> pd.DataFrame:
     return frame.astype({"error": float, "loss": float})
 
 
-def render(folder: RunFolder | RunReader, manifest: Manifest) -> dict[str, str]:
-    """The text of results.csv, and of tuning.csv and curves.csv where they have rows."""
-    reader = RunReader.of(folder)
+def render(source: Source, manifest: Manifest) -> dict[str, str]:
+    """Return the text of results.csv, and of tuning.csv and curves.csv where they have rows."""
+    reader = RunReader.of(source)
     others = {
         "tuning.csv": table(reader, manifest, "trials"),
         "curves.csv": curves(reader, manifest),
@@ -55,22 +71,18 @@ def render(folder: RunFolder | RunReader, manifest: Manifest) -> dict[str, str]:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """CSV in which no text is taken for a formula: such a cell gets a leading apostrophe."""
+    """Return CSV text. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@\t\r",)) else value
 
-    return (
-        frame.astype(object)
-        .map(as_text)
-        .astype(frame.dtypes)
-        .to_csv(index=False, lineterminator="\n")
-    )
+    escaped = frame.astype(object).map(as_text).astype(frame.dtypes)
+    return escaped.to_csv(index=False, lineterminator="\n")
 
 
 def from_csv(path: Path) -> pd.DataFrame:
-    """The inverse of `to_csv`, for results.csv."""
-    texts: dict[Any, Any] = dict.fromkeys(("run_id", "test_set", "case"), str)
+    """Read a results.csv that `to_csv` wrote."""
+    texts: dict[Any, Any] = dict.fromkeys(("run_id", "test_set", "case", "method"), str)
     frame = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=[""])
     return _typed(frame.replace(r"^'(?=[=+\-@\t\r])", "", regex=True))
 
@@ -81,30 +93,32 @@ def _typed(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(floats | whole)
 
 
-def _rows(reader: RunReader, listing: Listing) -> list[dict[str, Any]]:
-    row = listing.labels | {
-        "run_id": listing.run_id,
-        "seed": listing.seed,
-        "fold": listing.fold,
-        "train_size": listing.train_size,
-    }
-    record, trained = reader.record(listing.run_id), {}
-    if record:
-        trained = row | record.model_dump(include=set(_COLUMNS))
-    failed = row | {"status": "failed"} if reader.failure(listing.run_id) else {}
+def _rows(reader: RunReader, manifest: Manifest, listing: Listing) -> Iterator[dict[str, Any]]:
+    row = listing.labels | listing.model_dump(include=set(COLUMNS))
+    row["source"] = next(iter(listing.tests), None)
+    pending = "failed" if reader.failure(listing.run_id) else "unfinished"
+    if record := reader.record(listing.run_id):
+        row |= record.model_dump(include=set(COLUMNS) - set(row))
+        row |= {"depth": record.settings.model.depth, "is_balanced": record.settings.data.balance}
+    elif imported := manifest.imported:
+        row |= {"classes": imported.classes, "is_balanced": imported.is_balanced, "status": "ok"}
+    else:
+        row |= {"is_balanced": False, "status": pending}
     if not listing.tests:
-        return [trained or failed] if trained or failed else []
-    rows = []
+        yield row | {"is_own": True, "test_key": None}
     for name, key in listing.tests.items():
-        if record and (tested := reader.test(listing.run_id, key)):
-            measured = {
-                "test_size": tested.size,
-                "test_error": tested.error,
-                "balanced_test_error": tested.balanced_error,
-                "test_loss": tested.loss,
-                "calibration_error": tested.calibration_error,
-            }
-            rows.append(trained | measured | {"test_set": name})
-        elif failed:
-            rows.append(failed | {"test_set": name})
-    return rows
+        place = {"test_set": name, "test_key": key, "is_own": name == row["source"]}
+        tested = reader.test(listing.run_id, key) if record or manifest.imported else None
+        if not tested:
+            yield row | place | {"status": pending}
+            continue
+        measured = {
+            "tested": tested,
+            "status": "diverged" if tested.error is None and not record else row["status"],
+            "test_size": tested.size,
+            "test_error": tested.error,
+            "balanced_test_error": tested.balanced_error,
+            "test_loss": tested.loss,
+            "calibration_error": tested.calibration_error,
+        }
+        yield row | place | measured

@@ -18,7 +18,7 @@ import depthjax
 from depthjax import host
 from depthjax.commands.measure.builtin import CHEAP
 from depthjax.commands.report import report as write_report
-from depthjax.report.results import Results
+from depthjax.results.table import Results
 from depthjax.store import files
 from depthjax.store.folder import RunFolder
 

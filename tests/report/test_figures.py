@@ -12,8 +12,8 @@ from depthjax.commands.report import summarise
 from depthjax.config.presentation import Presentation
 from depthjax.report import page, result_tables
 from depthjax.report.figures import panels, style
-from depthjax.report.results import Results
 from depthjax.report.text_table import TextTable
+from depthjax.results.table import Results
 
 SWEEP = {"model.depth": [2, 4], "loss.penalty": ["none", "margin", "pairwise"]}
 NAMES = {"none": "C", "margin": "C1", "pairwise": "C2"}

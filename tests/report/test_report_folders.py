@@ -6,7 +6,7 @@ from stored import store
 from support import ROOT, as_json
 
 from depthjax.commands.report import summarise
-from depthjax.report.gathering import gather
+from depthjax.results.gathering import gather
 from depthjax.store import files, tables
 from depthjax.store.folder import RunFolder
 from depthjax.store.reader import RunReader
@@ -75,7 +75,7 @@ def test_runs_copied_in_count_once_and_keep_their_names(tmp_path):
     shutil.copytree(ROOT / "tests/format_1/runs", tmp_path / "a/runs", dirs_exist_ok=True)
     found = everything(folder, RunFolder(shutil.copytree(folder.path, tmp_path / "b")))
     assert sorted(row["test_set"] for row in found["rows"]) == ["digits"] * 2 + ["trees"] * 2
-    assert "case = plain" in [cell["cell"] for cell in found["cells"]]  # and the prior is no run
+    assert "plain" in [cell["cell"] for cell in found["cells"]]  # and the prior is no run
 
 
 def test_a_tuned_key_stays_tuned_until_a_config_sets_it(tmp_path):

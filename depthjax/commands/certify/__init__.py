@@ -8,7 +8,7 @@ from depthjax import host
 from depthjax.commands.certify.capacity import capacity_claims
 from depthjax.commands.certify.claims import Claim, RunEvidence
 from depthjax.errors import InputError, require
-from depthjax.report.design import Design
+from depthjax.results.design import Design
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Manifest
 

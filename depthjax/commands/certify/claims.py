@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from depthjax import bounds
+from depthjax.analysis.cautions import caution_for
 from depthjax.commands.certify.validity import Validity, ValidityChecker
-from depthjax.report import cautions
 from depthjax.store.records import Audit, Listing, Record
 from depthjax.store.runs import RunStore
 
@@ -118,7 +118,9 @@ class RunEvidence:
                 claims.append(not_applicable("clopper_pearson", data, reason))
                 continue
             is_own, validity = not claims, self.checker.test_set(key, metrics)
-            caution = cautions.about(metrics, classes=self.record.classes)
+            caution = caution_for(
+                [(metrics.class_sizes, metrics.wrong_classes)], self.record.classes
+            )
             claims.append(
                 Claim(
                     "clopper_pearson",

@@ -12,8 +12,9 @@ from depthjax.commands.measure.builtin import BUILT_IN
 from depthjax.commands.measure.context import MeasureContext
 from depthjax.commands.measure.lookup import Asked, chosen
 from depthjax.errors import InputError
-from depthjax.report import complexity, gathering, notices
-from depthjax.report.results import Results
+from depthjax.report import complexity, notices
+from depthjax.results import gathering
+from depthjax.results.table import Results
 from depthjax.store import readings, tables
 from depthjax.store.folder import RunFolder
 from depthjax.store.reader import RunReader

@@ -12,7 +12,7 @@ from depthjax.report.figures import style
 from depthjax.report.figures.style import Figure, NamedFigure
 
 if TYPE_CHECKING:
-    from depthjax.report.results import Results
+    from depthjax.results.table import Results
 
 _MOST_ROWS = 60
 _ZERO = "Left of the line, the error is lower. A hollow mark is undecided."

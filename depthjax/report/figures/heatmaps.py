@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from depthjax.report.figures import panels, style
 from depthjax.report.figures.style import Figure, NamedFigure
-from depthjax.report.results import Results, leading_cells
+from depthjax.results.table import Results, leading_cells
 
 _MOST_CLASSES, _MOST_ROWS, _MOST_MATRICES = 20, 40, 6
 

@@ -11,7 +11,7 @@ from depthjax.report.complexity import MeasureColumn
 from depthjax.report.figures import panels, style
 from depthjax.report.figures.style import Figure, NamedFigure
 from depthjax.report.result_tables import Rows, number
-from depthjax.report.results import Results
+from depthjax.results.table import Results
 
 _BOUND_TERMS = ("log10_vc_index", "log10_rademacher", "log10_betti", "log10_spectral")
 _MOST_PANELS = 24

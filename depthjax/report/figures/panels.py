@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from depthjax.analysis.intervals import LEAST_UNITS, Estimate
-from depthjax.report.design import CASE
 from depthjax.report.figures import style
 from depthjax.report.result_tables import methods_first, with_diverged
-from depthjax.report.results import Results
+from depthjax.results.design import CASE
+from depthjax.results.table import Results
 
 MOST_WITH_RUNS = 4  # with more series in a panel, single runs are not drawn
 _MOST_PANELS = 16

@@ -11,7 +11,7 @@ from depthjax.analysis.intervals import ANY, ERROR, estimate
 from depthjax.report import notices
 from depthjax.report.figures import panels, style
 from depthjax.report.figures.style import NamedFigure
-from depthjax.report.results import Results
+from depthjax.results.table import Results
 from depthjax.store.files import DamagedError
 from depthjax.store.records import Record
 

@@ -11,12 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 from depthjax.analysis.intervals import Estimate
-from depthjax.report.design import CASE, WEIGHT
 from depthjax.report.figures import panels, style
 from depthjax.report.figures.panels import distinguishing, series_keys
 from depthjax.report.figures.style import NamedFigure
 from depthjax.report.result_tables import methods_first
-from depthjax.report.results import Results
+from depthjax.results.design import CASE, WEIGHT
+from depthjax.results.table import Results
 
 _SIZE_KEYS = ("data.size", "data.beta")
 _ALWAYS_LOGARITHMIC = re.compile(r"(size|beta|units|parameters)$", re.IGNORECASE)

@@ -1,42 +1,52 @@
-"""A manifest for all the finished runs of some folders, made from their records."""
+"""Make a manifest for all the finished runs of some folders, from their records."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from depthjax.config.cells import Label, as_label
 from depthjax.errors import InputError
-from depthjax.report.design import CASE, WEIGHT
+from depthjax.results.design import CASE, WEIGHT
 from depthjax.store.files import DamagedError
 from depthjax.store.reader import RunReader
 from depthjax.store.records import Listing, Manifest, Record
 
 Labels = dict[str, Label]
+Values = tuple[Label, ...]  # a cell's value of each varied key
 
 _UNUSED = ("data.test_on", "train.eval_every")  # they change no result
 _VERSIONS = ("data.version", "code.version")
 
 
 def manifest_of(reader: RunReader, *, everything: bool) -> tuple[Manifest, list[str]]:
-    """The latest config's or that of all runs, and warnings. Runs that were copied in need none."""
+    """Return the latest config's manifest, or one for all runs, and any warnings.
+
+    A folder without a usable manifest, such as one that runs were copied into, gives all its runs.
+    """
     warnings = []
     for folder in reader.folders:
         try:
             latest = folder.latest()
-        except InputError as error:
-            is_damaged = isinstance(error, DamagedError)
-            if not folder.runs.ids() or (
-                not is_damaged and (folder.path / "manifest.json").exists()
-            ):
+        except DamagedError as error:
+            if not folder.runs.ids():
                 raise
-            warnings += [f"{error} So all of the folder's runs are shown."] * is_damaged
+            warnings.append(f"{error} So all of the folder's runs are shown.")
             everything = True
+        except InputError:
+            if not folder.runs.ids() or (folder.path / "manifest.json").exists():
+                raise
+            everything = True
+        else:
+            if latest.imported and len(reader.folders) > 1:
+                raise InputError(f"{folder.path} is a comparison, which cannot join other folders.")
+            everything = everything and not latest.imported
     return gather(reader) if everything else latest, warnings
 
 
-def finished(reader: RunReader, manifests: list[Manifest], ids: Iterable[str]) -> list[Record]:
-    """The records of those of `ids` that are runs, and no tuning trials or priors."""
-    runs = {listing.run_id for manifest in manifests for listing in manifest.runs}
-    trials = {listing.run_id for manifest in manifests for listing in manifest.trials}
+def finished(reader: RunReader, ids: Iterable[str]) -> list[Record]:
+    """Return the records of those of `ids` that are runs, rather than tuning trials or priors."""
+    runs = {listing.run_id for manifest in reader.manifests for listing in manifest.runs}
+    trials = {listing.run_id for manifest in reader.manifests for listing in manifest.trials}
 
     def is_run(record: Record) -> bool:
         if record.run_id in runs or record.run_id in trials:
@@ -47,36 +57,32 @@ def finished(reader: RunReader, manifests: list[Manifest], ids: Iterable[str]) -
 
 
 def gather(reader: RunReader) -> Manifest:
-    """Runs with the same settings, data and code form a cell. Each key that differs is varied."""
-    manifests = [manifest for folder in reader.folders for manifest in folder.manifests()]
-    listed: dict[str, list[Listing]] = {}
+    """Return a manifest of all runs. Runs with the same settings, data and code form a cell."""
+    manifests = reader.manifests
+    listed: dict[str, list[Listing]] = defaultdict(list)
     for listing in (listing for manifest in manifests for listing in manifest.runs):
-        listed.setdefault(listing.run_id, []).append(listing)
-    records = finished(reader, manifests, dict.fromkeys([*listed, *reader.ids()]))
+        listed[listing.run_id].append(listing)
+    records = finished(reader, dict.fromkeys([*listed, *reader.ids()]))
     labels = _labels(records)
     tuned = _still_tuned(manifests, records, labels)
     varied = [key for key in _differing(list(labels.values())) if key not in tuned]
-    cells: dict[tuple[Label, ...], list[Record]] = {}
-    for record in records:
-        cells.setdefault(tuple(map(labels[record.run_id].get, varied)), []).append(record)
+    cells: dict[Values, list[Record]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: (record.fold or 0, record.seed)):
+        cells[tuple(map(labels[record.run_id].get, varied))].append(record)
 
     planned = [*(x.tests for each in listed.values() for x in each), *(r.tests for r in records)]
     names = {key: name for tests in reversed(planned) for name, key in tests.items()}
     runs, cases = [], {}
     for cell, values in enumerate(_in_order(list(cells))):
-        members = sorted(cells[values], key=lambda record: (record.fold or 0, record.seed))
-        given = (x.labels.get(CASE) for r in members for x in listed.get(r.run_id, ()))
-        cases[values] = next(filter(None, [*given, *(record.case for record in members)]), None)
-        for record in members:
-            known = listed.get(record.run_id, [])
+        given = [x.labels.get(CASE) for record in cells[values] for x in listed[record.run_id]]
+        cases[values] = next(filter(None, [*given, *(r.case for r in cells[values])]), None)
+        for record in cells[values]:
+            known = listed[record.run_id]
             found = {key: labels[record.run_id].get(key) for key in [*varied, *tuned]}
             runs.append(
                 Listing(
-                    run_id=record.run_id,
+                    **record.model_dump(include={"run_id", "seed", "fold", "train_size"}),
                     labels=found | {CASE: cases[values]},
-                    seed=record.seed,
-                    fold=record.fold,
-                    train_size=record.train_size,
                     pool=known[0].pool if known else record.pool or "",
                     tests=_tests(reader, record, known, names),
                     cell=cell,
@@ -84,14 +90,14 @@ def gather(reader: RunReader) -> Manifest:
                 )
             )
     first, hidden = next(iter(labels.values()), {}), {*varied, *tuned, *_VERSIONS}
-    shared = {key: value for key, value in first.items() if key not in hidden and value is not None}
     return Manifest(
         name=", ".join(dict.fromkeys(folder.path.name for folder in reader.folders)),
-        config=shared | _swept(varied, cases),
+        config={key: v for key, v in first.items() if key not in hidden and v is not None},
         code_folder=None,
-        varied=[CASE] * any(cases.values()) + varied,
+        varied=[CASE, *varied] if any(cases.values()) else varied,
+        swept=swept_keys(varied, cases),
         tuned=tuned,
-        planned=len({*listed, *labels}),
+        planned=len(listed),
         skipped=[],
         runs=runs,
         trials=list({x.run_id: x for x in _trials(manifests, runs, tuned)}.values()),
@@ -99,9 +105,29 @@ def gather(reader: RunReader) -> Manifest:
     )
 
 
+def swept_keys(varied: list[str], cases: Mapping[Values, Label]) -> list[str]:
+    """Return each key in which alone two cells of one case differ.
+
+    `cases` maps each cell's values of the `varied` keys to the name of its case.
+    """
+
+    def varies_alone(key: str) -> bool:
+        free = (key, WEIGHT) if key == "loss.penalty" else (key,)
+        alike: dict[Hashable, set[Label]] = defaultdict(set)
+        for values, case in cases.items():
+            rest = (v for other, v in zip(varied, values, strict=True) if other not in free)
+            alike[case, *rest].add(values[varied.index(key)])
+        return any(len(values) > 1 for values in alike.values())
+
+    return list(filter(varies_alone, varied))
+
+
 def _labels(records: list[Record]) -> dict[str, Labels]:
-    """Each run's settings. Data that was moved keeps its first name, and a version tells apart
-    data or code that changed under one name."""
+    """Return each run's settings by their dotted keys.
+
+    Data that was moved keeps its first name. Data or code that changed under one name is told
+    apart by a version number.
+    """
     found: dict[str, Labels] = {}
     sources: dict[str, Label] = {}
     versions: dict[Hashable, list[Hashable]] = {}
@@ -140,7 +166,7 @@ def _differing(labels: list[Labels]) -> Iterator[str]:
 def _still_tuned(
     manifests: list[Manifest], records: list[Record], labels: dict[str, Labels]
 ) -> list[str]:
-    """The keys whose every value tuning chose, unless only they tell some runs apart."""
+    """Return the keys whose every value tuning chose, unless only they tell some runs apart."""
     chosen = {(key, x.run_id) for m in manifests for key in m.tuned for x in m.runs}
     tuned = [
         key
@@ -154,8 +180,8 @@ def _still_tuned(
     return tuned if len(places) == len(records) else []
 
 
-def _in_order(cells: list[tuple[Label, ...]]) -> list[tuple[Label, ...]]:
-    """Numbers ascend, and words keep the order in which the configs gave them."""
+def _in_order(cells: list[Values]) -> list[Values]:
+    """Sort the cells. Numbers ascend, and words keep the order in which the configs gave them."""
     columns = [list(dict.fromkeys(column)) for column in zip(*cells, strict=True)]
 
     def rank(value: Label, column: list[Label]) -> tuple[int, float]:
@@ -166,24 +192,10 @@ def _in_order(cells: list[tuple[Label, ...]]) -> list[tuple[Label, ...]]:
     return sorted(cells, key=lambda values: list(map(rank, values, columns)))
 
 
-def _swept(varied: list[str], cases: dict[tuple[Label, ...], Label]) -> dict[str, list[Label]]:
-    """The keys in which alone two cells of one case differ. The others move together."""
-    found = {}
-    for at, key in enumerate(varied):
-        free = (key, WEIGHT) if key == "loss.penalty" else (key,)
-        alike: dict[Hashable, set[Label]] = {}
-        for values, case in cases.items():
-            rest = (v for other, v in zip(varied, values, strict=True) if other not in free)
-            alike.setdefault((case, *rest), set()).add(values[at])
-        if any(len(values) > 1 for values in alike.values()):
-            found[f"sweep.{key}"] = list(dict.fromkeys(values[at] for values in cases))
-    return found
-
-
 def _tests(
     reader: RunReader, record: Record, known: list[Listing], names: dict[str, str]
 ) -> dict[str, str]:
-    """The sets that the run was tested on, its own first. Format 1 stored no name with a test."""
+    """Return the name and key of each set that the run was tested on, its own first."""
     planned = [
         key for tests in [x.tests for x in known] or [record.tests] for key in tests.values()
     ]
@@ -197,7 +209,7 @@ def _tests(
 
 
 def _trials(manifests: list[Manifest], runs: list[Listing], tuned: list[str]) -> Iterator[Listing]:
-    """Each config's trials, moved to the cell that their winner is now in."""
+    """Yield each config's trials, moved to the cell that their winner is now in."""
     placed = {listing.run_id: listing for listing in runs}
     for manifest in manifests:
         winners = {x.cell: placed[x.run_id] for x in manifest.runs if x.run_id in placed}

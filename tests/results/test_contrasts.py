@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
-from stored import scored, store
+from stored import store
 
 from depthjax import InputError
+from depthjax.analysis.intervals import ERROR, estimate, observe
 from depthjax.cli.report import print_cells
 from depthjax.commands.report import summarise
-from depthjax.report import cautions
-from depthjax.report.contrasts import Contrasts
-from depthjax.report.design import Design
-from depthjax.report.results import Results
+from depthjax.results.contrasts import Contrasts
+from depthjax.results.design import Design
+from depthjax.results.table import Results
 from depthjax.store import tables
 
 SWEEP = {"model.depth": [2, 3, 4], "loss.penalty": ["none", "margin"]}
@@ -68,7 +68,7 @@ def test_a_baseline_is_a_case_a_value_or_a_cell(tmp_path):
     def against(name):
         return [row["against"] for row in Contrasts(results, name).comparisons()]
 
-    assert against("c1, tuned") == [f"case = C1, tuned, depth = {d}" for d in (2, 2, 3, 3)]
+    assert against("c1, tuned") == [f"C1, tuned, depth = {d}" for d in (2, 2, 3, 3)]
     assert against("wide") == against("W") == against("units=99") != against("plain")
     assert against("3") == against("model.depth = 3") and len(against("3")) == 3
     assert against("wide, depth=3") == against("W, depth = 3") == ["W, depth = 3"] * 5
@@ -105,38 +105,69 @@ def test_one_case_may_tune_what_another_sets(tmp_path):
     assert list(tables.table(folder, manifest)).count("loss.weight") == 1
 
 
-def missing(sizes, counts):
-    labels = np.repeat(np.arange(len(sizes)), sizes)
-    wrong = np.concatenate([np.arange(size) < n for size, n in zip(sizes, counts, strict=True)])
-    return scored(labels, labels + wrong)
-
-
-def test_an_error_that_hides_a_rare_class_is_flagged():
-    said = str(cautions.about(missing([384, 16], [1, 12]), classes=("common", "rare")))
-    assert "hides class rare (75% missed)" in said
-    assert "balanced error is 37.6%" in said and "guessing errs on 4.0%" in said
-
-
-@pytest.mark.parametrize(
-    ("sizes", "counts", "flaw"),
-    [
-        ([500, 500], [245, 240], "is not clearly better than guessing"),
-        ([100] * 10, [100] + [2] * 9, "hides class 0 (100% missed)"),
-        ([9600, 400], [10, 160], "hides class 1 (40% missed)"),
-        ([500, 500], [200, 220], None),
-        ([960, 40], [9, 1], None),
-        ([100] * 10, [10, 15, 20, 40, 30, 35, 12, 18, 9, 11], None),
-        ([2] * 1000, [2] * 40 + [1] * 320 + [0] * 640, None),  # as luck would have it
-        ([50, 50], [0, 0], None),
-        ([50], [3], None),
-    ],
-)
-def test_only_misleading_errors_are_flagged(sizes, counts, flaw):
-    found = cautions.about(missing(sizes, counts))
-    assert (found and found.flaw) == flaw
-
-
 def test_a_seed_that_learnt_nothing_is_flagged_where_the_mean_is_printed(tmp_path, capsys):
     print_cells(answer(tmp_path, {"seeds": 4}, lambda _, seed, __: 0.1 if seed else 0.67))
     printed = capsys.readouterr().out
-    assert "Guessing" in printed and "in 1 of 4 runs. This error is not clearly better" in printed
+    assert "Balanced" in printed and "in 1 of 4 runs. This error is not clearly better" in printed
+
+
+DEPTHS = {"sweep": {"model.depth": [2, 3]}}
+
+
+def test_grouped_test_examples_widen_the_interval_and_unknown_groups_give_none(tmp_path):
+    def cell(name, **test):
+        found = answer(tmp_path / name, {"seeds": 3}, size=600, **test)
+        return found["cells"][0], found["notices"]
+
+    (plain, _), (grouped, _) = cell("plain"), cell("grouped", groups=list(np.arange(600) // 60))
+    assert grouped["interval"][1] > plain["interval"][1] + 0.1
+    unknown, notices = cell("unknown", groups=[])
+    assert np.isnan(unknown["interval"]).all() and "Run the config again" in notices[0]
+
+
+def test_the_balanced_error_gets_the_interval_of_its_true_classes(tmp_path):
+    results = Results(*store(tmp_path, {"seeds": 3, "data.balance": True}, size=60))
+    wrong = [np.isin(np.arange(60), tested.wrong) for tested in results.runs.tested]
+    expected = estimate(observe(np.array(wrong), classes=np.arange(60) % 3), ERROR)
+    assert results.summary()[0]["interval"] == pytest.approx(expected.interval())
+
+
+def test_a_folder_pays_for_each_count_of_seeds_that_it_has_reported_on(tmp_path):
+    def row(folder, seeds):
+        (found,) = answer(tmp_path / folder, {"seeds": seeds} | DEPTHS, size=300)["comparisons"]
+        return found
+
+    assert [row("grown", seeds)["look"] for seeds in (1, 3, 3, 6, 6, 9, 3)] == [1, 1, 1, 2, 2, 3, 1]
+    again, fresh = row("grown", 9), row("fresh", 9)
+    assert again["difference"] == fresh["difference"] and fresh["look"] == 1
+    assert np.ptp(again["interval"]) > 1.5 * np.ptp(fresh["interval"])
+
+
+def test_a_look_at_unfinished_runs_leaves_the_final_one_unpaid(tmp_path):
+    folder, manifest = store(tmp_path, {"seeds": 5} | DEPTHS, size=300)
+    record = folder.runs.home(manifest.runs[-1].run_id) / "record.json"
+    aside = record.rename(tmp_path / "aside")
+    (early,) = summarise(folder, manifest, write=False)["comparisons"]
+    aside.rename(record)
+    (final,) = summarise(folder, manifest, write=False)["comparisons"]
+    assert (early["look"], early["remedy"], final["look"]) == (3, "runs are unfinished", 1)
+
+
+def test_a_cell_never_wins_on_its_survivors(tmp_path):
+    def error(settings, seed, test_set):
+        return 0.3 if settings.model.depth == 2 else 0.1 if seed < 3 else None
+
+    found = answer(tmp_path, {"seeds": 8} | DEPTHS, error, size=600)
+    (row,), (stable, unstable) = found["comparisons"], found["cells"]
+    assert (row["verdict"], row["remedy"], row["diverged"]) == (
+        "undecided",
+        "runs diverged",
+        [5, 0],
+    )
+    assert (row["lower_in"], row["pairs"], unstable["diverged"]) == (3, 8, 5)
+    assert unstable["mean"] < stable["mean"] == stable["ranking_error"] < unstable["ranking_error"]
+
+
+def test_a_validation_error_allows_for_the_size_of_its_sample(tmp_path):
+    (cell,) = answer(tmp_path, {"seeds": 3}, sets=())["cells"]
+    assert cell["mean"] == pytest.approx(0.22) and 0.1 < cell["interval"][1] - 0.22 < 0.16
