@@ -5,11 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from depthjax.cli.options import (
-    ConfigFile,
-    Json,
-    Set,
-)
+from depthjax.cli.options import ConfigFile, Json, Set
 from depthjax.cli.printing import magnitude, print_table, say
 from depthjax.cli.process import Answer, show, working
 
@@ -52,7 +48,7 @@ def _print_bounds(answer: Answer) -> None:
             reasons[f"{row['quantity']}: {row['note']}."] = None
         if row["kind"] == "count":
             return f"{row['value']:,}"
-        return f"{magnitude(row)} {row['kind']}" + ", vacuous" * row["vacuous"]
+        return f"{magnitude(row)} {row['kind']}" + (", vacuous" if row["vacuous"] else "")
 
     rows = [
         [found[0]["quantity"], *map(entry, found)]
@@ -61,13 +57,7 @@ def _print_bounds(answer: Answer) -> None:
     given = {"size": "examples", "l1_limit": "ℓ₁ limit", "peak": "largest input"}
     rows = [[name, *(f"{n[key]:,g}" for n in networks)] for key, name in given.items()] + rows
     print_table(["", *(network["name"] for network in networks)], rows)
-    say(
-        "ε = {epsilon}, slack γ = {slack}, margin γ = {margin}, δ = {delta}, τ = {tau}.".format(
-            **options
-        ),
-        *reasons,
-    )
-    say(
-        "An index has an unknown constant, so it only compares networks.",
-        f"Wrote {answer['figure']}",
-    )
+    template = "ε = {epsilon}, slack γ = {slack}, margin γ = {margin}, δ = {delta}, τ = {tau}."
+    say(template.format(**options), *reasons)
+    say("An index has an unknown constant, so it only compares networks.")
+    say(f"Wrote {answer['figure']}")

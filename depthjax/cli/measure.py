@@ -38,11 +38,11 @@ def _print_measures(answer: Answer, everything: bool) -> None:
         say(ranking.full_caption, "")
     else:
         print_table(["Measure", "Least", "Greatest"], _ranges(answer))
-        say("A ranking needs runs of two cells or more, and a measure that varies.", "")
+        say("There is no ranking: it needs two or more cells, and a measure that varies.", "")
     if (missing := complexity.missing_table(answer["missing_measures"])).rows:
         print_table(missing.header, missing.rows)
         say("")
-    command = f"depthjax report {shlex.quote(answer['out'])}" + " --all" * everything
+    command = f"depthjax report {shlex.quote(answer['out'])}" + (" --all" if everything else "")
     say(*answer["notices"], f"Wrote {answer['table']}", f"To plot each against the gap: {command}")
 
 

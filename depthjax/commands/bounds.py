@@ -1,6 +1,7 @@
 """Both papers' bounds for each network of a config, before any training."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -23,7 +24,7 @@ from depthjax.experiment.plan import resolve
 from depthjax.store import outputs
 from depthjax.store.folder import RunFolder
 
-_USUAL_LIMIT, _FIGURE = 10.0, "figures/theory.png"
+_DEFAULT_L1_LIMIT, _FIGURE = 10.0, "figures/theory.png"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Options:
 
 
 def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str, Any]:
-    """Each distinct network is taken at the largest training size that the config gives it."""
+    """Evaluate the bounds for each distinct network, at its largest training size."""
     if figure:
         outputs.check_file(figure, "bounds")
     largest: dict[Architecture, Job] = {}
@@ -58,7 +59,7 @@ def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str,
             largest[architecture] = job
     if not largest:
         raise InputError("model.name: bounds need a preset or listed layers, not your own module.")
-    networks = [_Network(job, options) for job in largest.values()]
+    networks = [_NetworkBounds(job, options) for job in largest.values()]
     labels = [job.cell.labels for job in largest.values()]
     varied = [key for key in labels[0] if len({repr(found[key]) for found in labels}) > 1]
     varied = [key for key in varied if key.startswith("model.")] or varied
@@ -67,7 +68,7 @@ def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str,
         names = [str(job.cell) for job in largest.values()]
     with host.in_float64():
         found = [
-            network.described(name or str(network.job.settings.model.name))
+            network.table(name or str(network.job.settings.model.name))
             for network, name in zip(networks, names, strict=True)
         ]
     from depthjax.report.figures import theory
@@ -81,51 +82,42 @@ def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str,
     return {"options": asdict(options), "networks": found, "figure": str(path)}
 
 
-class _Network:
+class _NetworkBounds:
+    """The bounds of one network."""
+
     def __init__(self, job: Job, options: Options) -> None:
         data, subset = job.settings.data, job.subset
         assert job.bundle.architecture
         self.job, self.net, self.options = job, job.bundle.architecture, options
         self.size = options.size or job.size
-        self.limit = options.l1_limit or job.settings.train.l1_limit or _USUAL_LIMIT
+        self.limit = options.l1_limit or job.settings.train.l1_limit or _DEFAULT_L1_LIMIT
         pixels = subset.device_data.stored
         scaling = preprocess.fit(pixels, subset.rows, data.preprocess, job.settings.model.scale)
         self.peak = preprocess.input_norms(pixels, subset.rows, scaling)["peak"]
 
-    def described(self, name: str) -> dict[str, Any]:
+    def table(self, name: str) -> dict[str, Any]:
         net, options, log_m = self.net, self.options, math.log(self.size)
-        level = {"gamma": options.slack, "delta": options.delta}
-        target = level | {"epsilon": options.epsilon}
+        target = {"gamma": options.slack, "delta": options.delta, "epsilon": options.epsilon}
         kind = "index"
         with contextlib.suppress(NotApplicable):
             kind = vc.log_best_vc(net)[1]
+        log_vc = functools.partial(bounds.log_network_vc, net)
+        converse = functools.partial(bounds.converse_error, log_size=log_m)
         rows: list[tuple[str, str, Callable[[], Any]]] = [
             ("parameters", "count", lambda: counts.parameter_count(net)),
             ("operations", "count", lambda: sum(vc.operations(net))),
             ("operations_printed", "count", lambda: sum(vc.operations(net, "printed"))),
-            ("vc_index", "index", lambda: bounds.log_network_vc(net, "index")),
-            ("vc_index_printed", "index", lambda: bounds.log_network_vc(net, "printed_index")),
-            (
-                "vc_karpinski_macintyre",
-                "bound",
-                lambda: bounds.log_network_vc(net, "karpinski_macintyre"),
-            ),
-            ("vc_bhlm", "bound", lambda: bounds.log_network_vc(net, "bhlm")),
-            ("vc_lower", "bound", lambda: bounds.log_network_vc(net, "lower")),
+            ("vc_index", "index", lambda: log_vc("index")),
+            ("vc_index_printed", "index", lambda: log_vc("printed_index")),
+            ("vc_karpinski_macintyre", "bound", lambda: log_vc("karpinski_macintyre")),
+            ("vc_bhlm", "bound", lambda: log_vc("bhlm")),
+            ("vc_lower", "bound", lambda: log_vc("lower")),
             ("sample_size", kind, lambda: bounds.log_sample_size(self._vc(), **target)),
             ("shift_sample_size", kind, lambda: self._shifted("sharp")),
             ("shift_sample_size_printed", kind, lambda: self._shifted("printed")),
-            (
-                "supported_epsilon",
-                kind,
-                lambda: np.log(bounds.supported_epsilon(self._vc(), log_m, **level)),
-            ),
+            ("supported_epsilon", kind, self._supported_epsilon),
             ("supported_depth", "index", self._supported_depth),
-            (
-                "converse_error",
-                "bound",
-                lambda: np.log(bounds.converse_error(bounds.log_network_vc(net, "lower"), log_m)),
-            ),
+            ("converse_error", "bound", lambda: np.log(converse(log_vc("lower")))),
             ("rademacher", "bound", self._rademacher),
             ("rademacher_printed", "index", self._printed_rademacher),
             ("margin_bound", "bound", self._margin_bound),
@@ -152,28 +144,31 @@ class _Network:
             raise NotApplicable(f"it needs τ < {'2γε' if form == 'sharp' else 'γε'}")
         return log_m
 
+    def _supported_epsilon(self) -> Any:
+        given = {"gamma": self.options.slack, "delta": self.options.delta}
+        return np.log(bounds.supported_epsilon(self._vc(), math.log(self.size), **given))
+
     def _supported_depth(self) -> int:
-        bounds.log_network_vc(self.net, "index")
+        bounds.log_network_vc(self.net, "index")  # raises if the rule does not apply
         logs = math.log(self.size), math.log(max(vc.operations(self.net)))
         return int(
             bounds.supported_depth(*logs, epsilon=self.options.epsilon, gamma=self.options.slack)
         )
 
     def _rademacher(self) -> Any:
-        """For the class whose units' ℓ₁ norms and biases are within the limit, with gains of 1."""
         return rademacher.log_class_rademacher(self.net, self.limit, self.peak, self.size)
 
     def _printed_rademacher(self) -> Any:
         return rademacher.log_network_printed(self.net, self.limit, self.peak, self.size)
 
     def _margin_bound(self) -> Any:
-        """At its most favourable: with no training example inside the margin."""
+        """Return the bound in its best case, in which every training margin exceeds γ."""
         given = {"gamma": self.options.margin, "delta": self.options.delta, "size": self.size}
         return bounds.log_margin_bound(0, self._rademacher(), classes=self.net.classes, **given)
 
 
 def _row(quantity: str, kind: str, compute: Callable[[], Any]) -> dict[str, Any]:
-    """`compute` gives an exact integer or a logarithm. A value beyond float64 has only `log10`."""
+    """Build a row from an exact integer or a logarithm. A huge value has only `log10`."""
     row = {"quantity": quantity, "kind": kind, "value": None, "log10": None, "vacuous": False}
     try:
         found = compute()
