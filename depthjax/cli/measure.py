@@ -35,7 +35,7 @@ def _print_measures(answer: Answer, everything: bool) -> None:
     ranking = complexity.ranking_table(answer["complexity"])
     if ranking.rows:
         print_table(ranking.header, ranking.aligned(" "))
-        say(ranking.full_caption, "")
+        say(ranking.caption, "")
     else:
         print_table(["Measure", "Least", "Greatest"], _ranges(answer))
         say("There is no ranking: it needs two or more cells, and a measure that varies.", "")

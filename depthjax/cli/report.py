@@ -51,7 +51,7 @@ def print_cells(answer: Answer) -> None:
     say(*headline(answer))
     for kind, found in result_tables.differences(answer).items():
         table = result_tables.differences_table(kind, found)
-        table = table.without("Error is", "Lower in", "Runs only", "Advice")
+        table = table.without("Error is", *table.optional)
         rows = [
             [*texts, _bar(row, found), ": ".join(filter(None, (row["verdict"], row["remedy"])))]
             for texts, row in zip(table.aligned(" "), found[:_MOST_ROWS], strict=False)

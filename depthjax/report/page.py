@@ -100,12 +100,8 @@ def render(
 def _tables(results: Results, answer: dict[str, Any], sheets: Sheets) -> list[TextTable]:
     ranking = complexity.ranking_table(answer.get("complexity", []))
     tables = [
-        *(
-            result_tables.differences_table(*kind)
-            for kind in result_tables.differences(answer).items()
-        ),
+        *result_tables.answer_tables(answer),
         result_tables.grid_table(results),
-        result_tables.errors_table(answer["cells"]),
         result_tables.certificates_table(answer.get("certificates", [])),
         ranking,
         complexity.missing_table(answer["missing_measures"]) if ranking.rows else None,

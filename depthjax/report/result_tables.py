@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from operator import itemgetter
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from depthjax.report.text_table import TextTable
 from depthjax.results.design import CASE, WEIGHT, short
-
-if TYPE_CHECKING:
-    from depthjax.results.table import Results
+from depthjax.results.table import Results
 
 Rows = list[dict[str, Any]]
 
 _METHOD_KEYS = (CASE, "method", "loss.penalty", "loss.base", "model.name", "model.depth")
+_MEAN_AND_DEVIATION = "in percent: the mean ± the standard deviation of the finished runs."
 _DIFFERENCES = {  # each table's title and caption
     "effects": (
         "The effect of each key",
@@ -65,7 +66,7 @@ def with_diverged(text: str, statuses: Mapping[str, int]) -> str:
 
 
 def table_of(
-    name: str, title: str, caption: str, rows: Rows, *, shared: Iterable[str] = (), **options: Any
+    name: str, title: str, caption: str, rows: Rows, shared: Iterable[str] = ()
 ) -> TextTable:
     """Build a table from a dict for each row, without the columns that have no value.
 
@@ -75,9 +76,7 @@ def table_of(
     constant = [h for h in shared if h in header and len({row[h] for row in rows}) == 1]
     caption += "".join(f" {h}: {rows[0][h]}." for h in constant)
     header = [h for h in header if h not in constant]
-    return TextTable(
-        name, title, caption, header, [[r[h] for h in header] for r in rows], **options
-    )
+    return TextTable(name, title, caption, header, [[row[h] for h in header] for row in rows])
 
 
 def errors_table(cells: Rows) -> TextTable:
@@ -85,54 +84,34 @@ def errors_table(cells: Rows) -> TextTable:
     percent, metrics = Percent(cell["mean"] for cell in cells), {cell["metric"] for cell in cells}
     error = next(iter(metrics)).replace("_", " ") if len(metrics) == 1 else "error"
     show_balanced = any(cell["caution"] for cell in cells) and error != "balanced test error"
-    heading = _name_heading(cell["cell"] for cell in cells)
-    rows = [
-        {
-            heading: cell["cell"],
-            "Test set": cell["test_set"],
-            "Error": percent.spread(cell["mean"], cell["std"]),
-            "95% interval": percent.span(*cell["interval"]),
-            "Balanced": percent(cell.get("balanced_error", math.nan)) if show_balanced else "",
-            "Training": percent(cell["train_error"]),
-            "Gap": percent(cell["gap"]),
-            "Runs": _count_runs(cell["statuses"]),
-            "Tuned": ", ".join(
-                f"{short(key)} = {' or '.join(map(_setting, values))}"
-                for key, values in cell["tuned"].items()
-            ),
-            "Caution": _caution(cell),
-        }
-        for cell in cells
-    ]
-    caption = f"{error.capitalize()} in percent: the mean ± the standard deviation of the runs."
+    rows = []
+    for cell in cells:
+        runs = sum(cell["statuses"].values())
+        endings = [f"{n} {s.replace('_', ' ')}" for s, n in cell["statuses"].items() if s != "ok"]
+        tuned = [f"{short(k)} = {' or '.join(map(str, v))}" for k, v in cell["tuned"].items()]
+        rows.append(
+            {
+                _heading(cells[0]["cell"]): cell["cell"],
+                "Test set": cell["test_set"],
+                "Error": percent.spread(cell["mean"], cell["std"]),
+                "95% interval": percent.span(*cell["interval"]),
+                "Balanced": percent(cell.get("balanced_error", math.nan)) if show_balanced else "",
+                "Training": percent(cell["train_error"]),
+                "Gap": percent(cell["gap"]),
+                "Runs": f"{runs} ({', '.join(endings)})" if endings else str(runs),
+                "Tuned": ", ".join(tuned),
+                "Caution": cell["caution"]["flaw"] if cell["caution"] else "",
+            }
+        )
+    caption = f"{error.capitalize()} {_MEAN_AND_DEVIATION}"
     if len(metrics) > 1:
         caption += " Cells that were trained on balanced classes have the balanced error."
-    if any("diverged" in cell["statuses"] for cell in cells):
-        caption += " Runs that diverged are not in the mean."
-    optional = dict.fromkeys(["Caution", "Tuned", "Gap", "Training"], "")
-    optional["Balanced"] = "“Balanced” is the mean of the classes' errors."
-    shared = "Test set", "Runs"
-    return table_of("results", "Results", caption, rows, shared=shared, optional=optional)
+    table = table_of("results", "Results", caption, rows, shared=["Test set", "Runs"])
+    return table._replace(optional=["Caution", "Tuned", "Gap", "Training", "Balanced"])
 
 
-def _name_heading(names: Iterable[str]) -> str:
-    return "Setting" if any(" = " in name for name in names) else "Method"
-
-
-def _setting(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
-
-
-def _count_runs(statuses: Mapping[str, int]) -> str:
-    others = ", ".join(f"{n} {s.replace('_', ' ')}" for s, n in statuses.items() if s != "ok")
-    return f"{sum(statuses.values())} ({others})" if others else str(sum(statuses.values()))
-
-
-def _caution(cell: dict[str, Any]) -> str:
-    if not (caution := cell["caution"]):
-        return ""
-    some = f" in {caution['runs']} runs" if caution["runs"] < cell["count"] else ""
-    return f"{caution['flaw']}{some}; guessing errs on {caution['guessing_error']:.1%}"
+def _heading(name: str) -> str:
+    return "Setting" if " = " in name else "Method"
 
 
 def differences(answer: dict[str, Any]) -> dict[str, Rows]:
@@ -141,9 +120,8 @@ def differences(answer: dict[str, Any]) -> dict[str, Rows]:
     A row's `label` names its cell or value. It and `against` include their counts of diverged runs.
     """
     found: dict[str, Rows] = {}
-    effects = sorted(answer["effects"], key=lambda row: methods_first(row["key"]))
     for kind in _DIFFERENCES:
-        for row in effects if kind == "effects" else answer[kind]:
+        for row in sorted(answer[kind], key=lambda row: methods_first(row.get("key") or "")):
             names = row["value" if kind == "effects" else "cell"], row["against"]
             label, against = (
                 f"{name} ({count} diverged)" if count else name
@@ -157,25 +135,28 @@ def differences(answer: dict[str, Any]) -> dict[str, Rows]:
 def differences_table(name: str, found: Rows) -> TextTable:
     """Tabulate one of the kinds that `differences` returns."""
     percent = Percent(x for row in found for x in (row["difference"], *row["interval"]))
-    heading = _name_heading(row["label"] for row in found)
     rows = [
         {
-            heading: row["label"],
+            _heading(found[0]["label"]): row["label"],
             "Against": row["against"],
             "Test set": row["test_set"],
             "Difference": percent(row["difference"]),
             "95% interval": percent.span(*row["interval"]),
             "Error is": row["verdict"],
             "Lower in": f"{row['lower_in']} of {row['pairs']}",
-            "Runs only": percent.span(*row["runs_only_interval"]),
+            "Test set fixed": percent.span(*row["runs_only_interval"]),
             "Advice": row["remedy"] or "",
         }
         for row in found
     ]
-    optional = {"Runs only": "“Runs only” takes the test set as fixed; the verdict does not."}
-    optional |= {"Advice": "", "Lower in": "“Lower in” counts pairs of runs."}
-    shared = "Against", "Test set"
-    return table_of(name, *_DIFFERENCES[name], rows, shared=shared, optional=optional)
+    table = table_of(name, *_DIFFERENCES[name], rows, shared=["Against", "Test set"])
+    return table._replace(optional=["Test set fixed", "Advice", "Lower in"])
+
+
+def answer_tables(answer: dict[str, Any]) -> list[TextTable]:
+    """Return the tables of differences, followed by the table of errors."""
+    tables = [differences_table(kind, rows) for kind, rows in differences(answer).items()]
+    return [*tables, errors_table(answer["cells"])]
 
 
 def methods_table(
@@ -205,60 +186,43 @@ def methods_table(
     return table_of("methods", "Methods", caption, rows)
 
 
-def grid_table(results: "Results") -> TextTable | None:
+def grid_table(results: Results) -> TextTable | None:
     """Tabulate one key's values against the other keys, with the lowest error of each in bold."""
-    design = results.design
+    design, percent = results.design, Percent(results.runs.error)
     varied = [key for key, values in design.factors.items() if len(set(values.values())) > 1]
     if not varied or not results.runs.error.count():
         return None
     compared, *others = sorted(varied, key=methods_first)
     has_sets = not others or not results.runs.is_own.all()
-    lines: dict[tuple[str, ...], dict[str, pd.DataFrame]] = {}
-    for (cell, test_set), rows in results.runs.groupby(["cell", "test_set"], sort=False):
+    entries: dict[tuple[str, ...], dict[str, tuple[str, float]]] = {}
+    for (cell, test_set), rows in results.groups.items():
         place = [design.level(key, cell) for key in others]
         place += [design.value_name("data.source", test_set)] if has_sets else []
-        lines.setdefault(tuple(place), {})[design.bare_level(compared, cell)] = rows
+        statuses, mean = rows.status.value_counts().to_dict(), rows.error.mean()
+        text = with_diverged(percent.spread(mean, rows.error.std()), statuses)
+        rank = math.nan if "diverged" in statuses else round(100 * mean, percent.digits)
+        entries.setdefault(tuple(place), {})[design.bare_level(compared, cell)] = text, rank
     if WEIGHT in others:  # a cell without a penalty has no weight, so it stands beside each one
         at, unset = others.index(WEIGHT), f"no {design.key_name(WEIGHT)}"
-        lines = {
-            place: lines.get((*place[:at], unset, *place[at + 1 :]), {}) | line
-            for place, line in lines.items()
+        entries = {
+            place: entries.get((*place[:at], unset, *place[at + 1 :]), {}) | line
+            for place, line in entries.items()
             if place[at] != unset
-        } or lines
-    percent = Percent(results.runs.error)
-    entries = [_grid_entries(line, percent) for line in lines.values()]
-    values = list(dict.fromkeys(design.bare_level(compared, cell) for cell in design.labels))
+        } or entries
+    table = pd.DataFrame(list(entries.values()), [", ".join(place) for place in entries])
+    texts, ranks = (table.map(itemgetter(i), na_action="ignore") for i in (0, 1))
+    best = ranks.eq(ranks.min(axis=1).where(texts.count(axis=1) > 1), axis=0)
+    if is_turned := table.shape[1] > max(3, len(table)):  # many methods fit better as rows
+        texts, best = texts.T, best.T
     key = "method" if compared == CASE else design.key_name(compared)
-    body = [[key, *values]] + [
-        [", ".join(place), *(texts.get(value, "–") for value in values)]
-        for place, (texts, _) in zip(lines, entries, strict=True)
-    ]
-    bold = {(i, values.index(value) + 1) for i, (_, best) in enumerate(entries) for value in best}
-    if is_turned := len(values) > max(3, len(lines)):  # many methods fit better as rows
-        body = [list(column) for column in zip(*body, strict=True)]
-        bold = {(j - 1, i + 1) for i, j in bold}
     title = f"{results.error_name.capitalize()} by {key}"
     caption = (
-        f"{title}, in percent: the mean ± the standard deviation of the runs. The lowest mean of "
-        f"each {'column' if is_turned else 'row'} is in bold."
+        f"{title}, {_MEAN_AND_DEVIATION} Bold marks the lowest mean of each "
+        f"{'column' if is_turned else 'row'}, among those without a diverged run."
     )
-    if (results.runs.status == "diverged").any():
-        caption += " Runs that diverged are not in the mean, and their cell is never in bold."
-    return TextTable("grid", title, caption, body[0], body[1:], bold)
-
-
-def _grid_entries(
-    cells: dict[str, pd.DataFrame], percent: Percent
-) -> tuple[dict[str, str], list[str]]:
-    """Return each cell's text, and the cells with the lowest error and no diverged run."""
-    texts, means = {}, {}
-    for name, rows in cells.items():
-        statuses, mean = rows.status.value_counts().to_dict(), rows.error.mean()
-        texts[name] = with_diverged(percent.spread(mean, rows.error.std()), statuses)
-        if rows.error.count() and "diverged" not in statuses:
-            means[name] = mean
-    lowest = [name for name, mean in means.items() if percent(mean) == percent(min(means.values()))]
-    return texts, lowest if len(cells) > 1 else []
+    body = texts.fillna("–").reset_index().to_numpy().tolist()
+    bold = {(i, j + 1) for i, j in np.argwhere(best).tolist()}
+    return TextTable("grid", title, caption, [key, *texts], body, bold)
 
 
 def certificates_table(found: Rows) -> TextTable:

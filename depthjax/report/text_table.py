@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 _PAD = "\N{FIGURE SPACE}"
@@ -46,7 +46,7 @@ class TextTable(NamedTuple):
     Attributes:
         bold: The row and column of each entry that is set in bold.
         optional: The columns that LaTeX leaves out, in this order, until the table fits one column
-            of a paper. Each has the sentence that explains it in the caption.
+            of a paper.
     """
 
     name: str
@@ -55,12 +55,7 @@ class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     bold: Collection[tuple[int, int]] = ()
-    optional: Mapping[str, str] = {}
-
-    @property
-    def full_caption(self) -> str:
-        notes = [note for column, note in self.optional.items() if column in self.header]
-        return " ".join(filter(None, [self.caption, *notes]))
+    optional: Sequence[str] = ()
 
     def without(self, *columns: str) -> "TextTable":
         kept = [at for at, name in enumerate(self.header) if name not in columns]
@@ -91,7 +86,7 @@ class TextTable(NamedTuple):
 
         header, *rows = (f"| {' | '.join(r)} |" for r in self._escaped(self.rows, escape, "**{}**"))
         rule = f"|{'|'.join(self._alignments('---', '---:'))}|"
-        caption = ["", escape(self.full_caption)] if self.caption else []
+        caption = ["", escape(self.caption)] if self.caption else []
         return "\n".join([header, rule, *rows, *caption]) + "\n"
 
     def latex(self) -> str:
@@ -106,7 +101,7 @@ class TextTable(NamedTuple):
         return _FLOAT.format(
             tabular="\n".join(lines),
             kind="table" if fits_column else "table*",
-            caption=_latex(table.full_caption),
+            caption=_latex(table.caption),
             name=self.name,
         )
 

@@ -123,7 +123,7 @@ def test_a_figure_names_what_changes_with_its_axis(tmp_path):
     assert lines(drawn["error_by_size"]) == {"": [[10, 20], [10, 20]]}
     assert notes["error_by_size"].endswith("Also changing along a line: steps.")
     assert notes["error_by_steps"].endswith("Also changing along a line: size.")
-    assert notes["error_by_depth"] == "Dots are runs. Too few seeds for intervals."
+    assert notes["error_by_depth"] == "Ticks are runs. Too few seeds for intervals."
 
 
 def test_cases_on_unlike_data_sets_get_a_panel_for_each_set(tmp_path):
@@ -134,7 +134,7 @@ def test_cases_on_unlike_data_sets_get_a_panel_for_each_set(tmp_path):
     trend = drawn["error_by_depth"]
     assert lines(trend) == {"trained on trees": [[2, 4]], "trained on ferns": [[2, 4]]}
     assert trend.axes[0].get_ylim()[1] < 10 < trend.axes[1].get_ylim()[1]
-    assert len(drawn["curves"].axes) == 2 and "depth = 4" in legend(drawn["curves"])
+    assert len(drawn["curves"].axes) == 4 and "depth = 4" in legend(drawn["curves"])
 
 
 def test_axes_follow_the_data_when_seeds_are_few(tmp_path):

@@ -1,7 +1,7 @@
 """Forest plots: a row for each method, with its error or its difference and an interval."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,7 @@ from matplotlib.lines import Line2D
 from depthjax.report import result_tables
 from depthjax.report.figures import style
 from depthjax.report.figures.style import Figure, NamedFigure
-
-if TYPE_CHECKING:
-    from depthjax.results.table import Results
+from depthjax.results.table import Results
 
 _MOST_ROWS = 60
 _ZERO = "Left of the line, the error is lower. A hollow mark is undecided."
@@ -42,11 +40,11 @@ def draw_differences(
         return _draw(marks, label, f"Bars are {100 * level:g}% intervals. {_ZERO}", None, zero=True)
 
 
-def figures(results: "Results", answer: dict[str, Any]) -> Iterator[NamedFigure]:
+def figures(results: Results, answer: dict[str, Any]) -> Iterator[NamedFigure]:
     """Draw each kind of difference, and then the errors."""
     width = results.manifest.report.width
     for name, rows in result_tables.differences(answer).items():
-        marks = [_difference_mark(row, is_pooled=name != "comparisons") for row in rows]
+        marks = [_difference_mark(row) for row in rows]
         if len({(mark.panel, mark.label) for mark in marks}) <= _MOST_ROWS or not answer["effects"]:
             label = f"difference in {results.error_name} (points)"
             figure = _draw(marks, label, f"Bars are 95% intervals. {_ZERO}", width, zero=True)
@@ -71,13 +69,10 @@ def figures(results: "Results", answer: dict[str, Any]) -> Iterator[NamedFigure]
         yield NamedFigure("errors", "Errors", figure)
 
 
-def _difference_mark(row: dict[str, Any], *, is_pooled: bool) -> _Mark:
+def _difference_mark(row: dict[str, Any]) -> _Mark:
     """Place a difference in the panel of its baseline, named by what sets the baseline apart."""
-    label, baseline = row["label"], row["against"]
-    if not is_pooled:
-        parts = [part for part in baseline.split(", ") if part not in label.split(", ")]
-        baseline = ", ".join(parts) or baseline
-    place = f"against {baseline}", label, row["test_set"]
+    parts = [part for part in row["against"].split(", ") if part not in row["label"].split(", ")]
+    place = f"against {', '.join(parts)}", row["label"], row["test_set"]
     return _Mark(*place, row["difference"], row["interval"], row["verdict"] == "undecided")
 
 
@@ -89,10 +84,9 @@ def _draw(marks: list[_Mark], label: str, note: str, width: float | None, *, zer
     for mark in marks:
         name = style.wrap(mark.label, 0.45 * width)
         panels.setdefault(mark.panel, {}).setdefault(name, []).append(mark)
+    lines = max(name.count("\n") + 1 for rows in panels.values() for name in rows)
     heights = [
-        0.15
-        + len(rows) * max(0.07 + 0.14 * max(n.count("\n") + 1, len(r) / 2) for n, r in rows.items())
-        for rows in panels.values()
+        0.15 + len(rows) * (0.07 + 0.14 * max(lines, 0.7 * len(sets))) for rows in panels.values()
     ]
     figure = Figure(figsize=(width, 0.3 + sum(heights) + 0.55 * len(panels)), layout="constrained")
     grid = figure.subplots(len(panels), height_ratios=heights, squeeze=False)[:, 0]

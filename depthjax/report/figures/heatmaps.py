@@ -110,7 +110,7 @@ def _confusion(results: Results, rows: pd.DataFrame) -> NamedFigure:
 def _named_parts(results: Results, rows: pd.DataFrame, most: int) -> tuple[dict, str]:
     """Return the rows of each cell and test set by title, and a note on what they leave out."""
     design, note = results.design, ""
-    parts: dict = {}
+    parts: dict[str, pd.DataFrame] = {}
     if rows.groupby(["cell", "test_set"]).ngroups > most:
         rows = rows[rows.cell.isin(leading_cells(rows).values())]
         note = " Only the first cell of each training set is shown, at its largest size."

@@ -13,7 +13,6 @@ from depthjax.report.result_tables import methods_first, with_diverged
 from depthjax.results.design import CASE
 from depthjax.results.table import Results
 
-MOST_WITH_RUNS = 4  # with more series in a panel, single runs are not drawn
 _MOST_PANELS = 16
 _DATA_SETS = {"test_set": "tested on", "source": "trained on", "data.source": "trained on"}
 
@@ -60,7 +59,7 @@ def split(results: Results, rows: pd.DataFrame, keys: Sequence[str]) -> dict[str
 def _title(results: Results, key: str, value: Any) -> str:
     if key in _DATA_SETS:
         return f"{_DATA_SETS[key]} {results.design.value_name('data.source', value)}"
-    return value if key == CASE else results.design.setting(key, value)
+    return value if key in (CASE, "line") else results.design.setting(key, value)
 
 
 def series_styles(results: Results, rows: pd.DataFrame, key: str | None) -> dict[str, dict]:
@@ -69,7 +68,7 @@ def series_styles(results: Results, rows: pd.DataFrame, key: str | None) -> dict
         return {"": style.series_style(0)}
     columns = ("source", "test_set") if key in _DATA_SETS else (key,)
     values = (
-        v for name in columns for frame in (results.runs, results.trials) for v in frame[name]
+        v for c in columns for runs in (results.runs, results.trials) for v in runs.get(c, ())
     )
     titles = dict.fromkeys(_title(results, key, v) if pd.notna(v) else "" for v in values)
     titles |= (present := split(results, rows, [key]))
@@ -81,13 +80,7 @@ def legend_handles(styles: dict[str, dict]) -> dict[str, Line2D]:
 
 
 def lay_out(
-    results: Results,
-    rows: pd.DataFrame,
-    keys: Sequence[str],
-    x: str,
-    y: str,
-    *,
-    overlay: bool = True,
+    results: Results, rows: pd.DataFrame, keys: list[str], x: str, y: str, *, overlay: bool = True
 ) -> tuple[style.Figure, list[Series], dict[str, Line2D]]:
     """Return an empty figure, the series to draw in it, and their legend.
 
@@ -101,7 +94,7 @@ def lay_out(
     first = [key for key in keys[:1] if overlay and not (are_unlike and key in _DATA_SETS)]
     styles = series_styles(results, rows, first[0] if first else None)
     panels = split(results, rows, keys[len(first) :])
-    share, width = overlay and not are_unlike, results.manifest.report.width
+    share, width = overlay and not are_unlike and "line" not in keys, results.manifest.report.width
     figure, grid = style.panel_grid(list(panels)[:_MOST_PANELS], x, y, share=share, width=width)
     if len(grid) < len(panels):
         figure.suptitle(f"The first {len(grid)} of {len(panels)} panels", fontsize="medium")

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -93,7 +94,9 @@ def series_style(index: int, count: int = 1) -> dict[str, Any]:
 def wrap(text: str, inches: float, size: float = 1.0) -> str:
     """Break text into lines that fit the width, at `size` times the usual font size."""
     letters = 125 * inches / size / mpl.rcParams["font.size"]
-    return textwrap.fill(text, max(8, int(letters * len(text) / max(cell_len(text), 1))))
+    width = max(8, int(letters * len(text) / max(cell_len(text), 1)))  # Chinese letters are wide
+    settings = re.split(r"(?<=,) (?=\S+ = )", text) if len(text) > width else [text]
+    return "\n".join(textwrap.fill(setting, width) for setting in settings)
 
 
 def shorten(name: str, most: int = 14) -> str:

@@ -18,6 +18,7 @@ from depthjax.report.result_tables import methods_first
 from depthjax.results.design import CASE, WEIGHT
 from depthjax.results.table import Results
 
+_MOST_SERIES_WITH_RUNS = 4
 _SIZE_KEYS = ("data.size", "data.beta")
 _ALWAYS_LOGARITHMIC = re.compile(r"(size|beta|units|parameters)$", re.IGNORECASE)
 
@@ -50,10 +51,8 @@ def figures(results: Results) -> Iterator[NamedFigure]:
 
 def _by_key(results: Results, rows: pd.DataFrame, error: _Axis) -> Iterator[_Plot]:
     own, varied = rows[rows.is_own], results.manifest.varied
-    training, means = (
-        _Axis("train_error", "training error (%)"),
-        own.groupby("cell").train_error.mean(),
-    )
+    training = _Axis("train_error", "training error (%)")
+    means = own.groupby("cell").train_error.mean()
     # Named cases differ in more than one key, so none of their keys makes an axis.
     for key in results.design.swept if CASE in varied else varied:
         if key not in _SIZE_KEYS and not key.endswith(".version") and _is_numeric(own[key]):
@@ -85,7 +84,6 @@ def _by_size(results: Results, rows: pd.DataFrame, error: _Axis) -> Iterator[_Pl
     if own.depth.nunique() > 1:
         yield plot("gap_by_beta", "Gap against β", own, beta, gap)
         if len(other):
-            yield plot("gap_across_by_size", "Gap on other sets against size", other, size, gap)
             yield plot("gap_across_by_beta", "Gap on other sets against β", other, beta, gap)
 
 
@@ -132,7 +130,7 @@ def _draw(results: Results, plot: _Plot) -> style.Figure | None:
     if "data.source" in tied:
         return None
     figure, every, handles = panels.lay_out(results, rows, keys, x.label, y.label)
-    show_runs, estimates = len(handles) <= panels.MOST_WITH_RUNS, []
+    show_runs, estimates = len(handles) <= _MOST_SERIES_WITH_RUNS, []
     for series in every:
         has_x = series.rows[x.column].notna()
         if not has_x.all():
@@ -152,7 +150,7 @@ def _draw(results: Results, plot: _Plot) -> style.Figure | None:
             axes.set_xticks(levels, [f"{level:,g}" for level in levels])
     if (rows.status == "not_converged").any():
         handles["did not converge"] = Line2D([], [], color="black", marker="x", linestyle="")
-    note = ("Dots are runs. " if show_runs else "") + panels.interval_note("Bars", estimates)
+    note = ("Ticks are runs. " if show_runs else "") + panels.interval_note("Bars", estimates)
     if len(placed) < len(rows):
         note += f" A dashed line has no {x.label}."
     if tied:
@@ -165,8 +163,7 @@ def _fixed_and_tied(
     results: Results, rows: pd.DataFrame, keys: Sequence[str], axis: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """Return the keys that a line holds fixed, and those that only change along with the axis."""
-    manifest, fixed = results.manifest, list(keys)
-    tied: list[str] = []
+    manifest, fixed, tied = results.manifest, list(keys), list[str]()
     # A run's tuned values follow from its cell, but a trial's are varied like any other key.
     tuned = manifest.tuned if rows.run_id.isin(results.trials.run_id).all() else []
     for key in [*(key for key in manifest.varied if key not in manifest.tuned), *tuned]:
@@ -186,21 +183,13 @@ def _draw_series(
     means = 100 * np.array([one.mean for one in found])
     ends = 100 * np.array([(np.nan, np.nan) if one.is_rough else one.interval() for one in found]).T
 
-    def shifted(points: float) -> dict[str, Any]:
-        inches = (20 * series.offset + points) / 72
-        return {
-            "transform": axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans)
-        }
-
-    bars = np.abs(ends - means)
-    axes.errorbar(places, means, bars, capsize=1.5, elinewidth=0.9, **series.style, **shifted(0))
-    dots = rows if show_runs else rows[:0]
-    axes.plot(
-        dots[x], 100 * dots[y], ".", c=series.style["color"], alpha=0.45, mew=0, **shifted(2.5)
-    )
-    stalled = rows[rows.status == "not_converged"]
-    axes.plot(stalled[x], 100 * stalled[y], "x", color="black", **shifted(2.5))
-    # Matplotlib leaves shifted artists out of the axis limits.
+    moved = axes.transData + ScaledTranslation(series.offset / 4, 0, axes.figure.dpi_scale_trans)
+    options: dict[str, Any] = series.style | {"transform": moved}
+    axes.errorbar(places, means, np.abs(ends - means), capsize=1.5, elinewidth=0.9, **options)
+    dots, stalled = rows if show_runs else rows[:0], rows[rows.status == "not_converged"]
+    axes.plot(dots[x], 100 * dots[y], "_", color=options["color"], alpha=0.5, transform=moved)
+    axes.plot(stalled[x], 100 * stalled[y], "x", color="black", transform=moved)
+    # Matplotlib leaves moved artists out of the axis limits.
     shown = [*means, *ends.flat, *100 * dots[y], *100 * stalled[y]]
     axes.update_datalim([(places[0], value) for value in shown])
     axes.autoscale_view()
