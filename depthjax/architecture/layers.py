@@ -5,7 +5,7 @@ A new kind needs a class here, a place in `Layer`, and its arithmetic in `depthj
 
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from depthjax.architecture.base import BaseLayer, Shape, Traits, by, conv_size, pool_size
 
@@ -224,6 +224,17 @@ class BatchNorm(BaseLayer):
 
     def parameters(self, shape: Shape) -> dict[str, Shape]:
         return {"scale": shape[-1:], "bias": shape[-1:]}
+
+
+def fold_batch_norm(
+    kernel: Any, bias: Any, scale: Any, shift: Any, mean: Any, var: Any, epsilon: float
+) -> tuple[Any, Any]:
+    """Return the kernel and bias of the one layer that equals a linear layer and its batch norm.
+
+    The arrays are NumPy's or JAX's, with the features last. `shift` is the batch norm's own bias.
+    """
+    factor = scale / (var + epsilon) ** 0.5
+    return kernel * factor.reshape(*[1] * (kernel.ndim - 1), -1), shift + factor * (bias - mean)
 
 
 @dataclass(frozen=True)

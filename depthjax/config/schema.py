@@ -236,7 +236,7 @@ class Cluster(Table):
 
 class Compute(Table):
     seeds_per_device: Count | None = None
-    lowering: Annotated[Literal["native", "matmul"], Lower] | None = None
+    lowering: Annotated[Literal["kernels", "native", "matmul"], Lower] | None = None
     workers: Count | None = None
     memory_gb: Positive | None = None
     checkpoint_seconds: NonNegative = 60.0

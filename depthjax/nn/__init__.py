@@ -1,12 +1,8 @@
-"""Flax Linen modules, and the layers behind them.
-
-Inside a network, maps are laid out (height, width, batch, channels). Any linear operation along
-the height or width is then one matrix product with no transposition, which is what a CPU is
-fast at. Everything public takes channels-last images.
-"""
+"""Flax Linen modules, and the layers behind them. All images are channels-last."""
 
 from depthjax.nn.loss import MarginLoss
 from depthjax.nn.network import Network
 from depthjax.nn.normalisation import local_contrast_norm
+from depthjax.nn.primitives import conv_general_dilated
 
-__all__ = ["MarginLoss", "Network", "local_contrast_norm"]
+__all__ = ["MarginLoss", "Network", "conv_general_dilated", "local_contrast_norm"]

@@ -9,77 +9,89 @@ import jax.numpy as jnp
 from jax.nn import initializers
 from jaxtyping import Array, Float
 
-from depthjax.architecture.layers import (
-    LCN,
-    LRN,
-    Activation,
-    BatchNorm,
-    Conv,
-    Dense,
-    Dropout,
-    FilterBank,
-    GlobalPool,
-    Init,
-    Pool,
-    Residual,
-    Weighted,
-)
+from depthjax.architecture import layers
 from depthjax.architecture.shapes import Architecture, Placed
-from depthjax.nn.batch_norm import by_batch, normalised
-from depthjax.nn.convolution import convolve
-from depthjax.nn.normalisation import contrast_norm, response_norm
-from depthjax.nn.pooling import pool
-from depthjax.nn.separable import Lowering, Maps, settled
+from depthjax.nn import deferred
+from depthjax.nn.convolution import Convolution
+from depthjax.nn.deferred import Deferred
+from depthjax.nn.lowering import Lowering, default_lowering
+from depthjax.nn.normalisation import contrast_norm
+from depthjax.nn.stage import Operands, per_channel
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "tanh": jnp.tanh,
-    "sigmoid": jax.nn.sigmoid,
-    "arctan": jnp.arctan,
-}
+_SMOOTH_ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, "arctan": jnp.arctan}
 
-Through = Callable[[Placed, Mapping[str, Array], Array, Lowering], Array]
+Weights = Mapping[str, Array]
 
 
-def apply_layer(
-    placed: Placed, weights: Mapping[str, Array], x: Array, lowering: Lowering
-) -> Array:
-    """One layer, as at test time, on maps or on (batch, features).
+def apply_layer(placed: Placed, weights: Weights, x: Array, lowering: Lowering) -> Array:
+    """Apply one layer, as at test time, to a batch of maps or of feature vectors."""
+    return add_layer(placed, weights, Deferred(Operands(x), lowering)).array()
 
-    Batch norm's `weights` include its statistics. For a residual block, this is what becomes of
-    its shortcut before the sum.
+
+def add_layer(placed: Placed, weights: Weights, x: Deferred) -> Deferred:
+    """Defer a layer if a stage has a step for it, and otherwise apply it.
+
+    Batch norm's `weights` include a `mean` and a `var`. Of a residual block, this applies what
+    makes its shortcut fit the sum.
     """
     match layer := placed.layer:
-        case Dense():
-            flat = jnp.moveaxis(x, 2, 0).reshape(x.shape[2], -1) if x.ndim == 4 else x
-            return _biased(flat @ weights["kernel"].astype(x.dtype), weights)
-        case Conv():
-            kernel = weights["kernel"].astype(x.dtype)
-            y = _biased(convolve(x, kernel, layer.stride, layer.padding, lowering), weights)
-            if isinstance(layer, FilterBank):
-                return _like(weights["gain"], y) * jnp.tanh(y)
-            return y
-        case Activation():
-            return _ACTIVATIONS[layer.name](x)
-        case Pool():
-            return pool(x, layer, lowering)
-        case GlobalPool():
-            return x.mean((0, 1))
-        case LCN():
-            return contrast_norm(x, layer).astype(x.dtype)
-        case LRN():
-            return response_norm(x, layer)
-        case BatchNorm():
-            return normalised(x, weights, layer.epsilon)
-        case Dropout():
+        case layers.Conv():
+            how = Convolution((layer.stride,) * 2, ((layer.padding,) * 2,) * 2)
+            arrays = {"kernel": weights["kernel"], "bias": weights.get("bias")}
+            x = x.then(deferred.LAYER, arrays, layer=how)
+            if not isinstance(layer, layers.FilterBank):
+                return x
+            y = jnp.tanh(x.array())
+            y = per_channel(weights["gain"], y).astype(y.dtype) * y
+        case layers.BatchNorm():
+            scale = weights["scale"] * jax.lax.rsqrt(weights["var"] + layer.epsilon)
+            arrays = {"centre": weights["mean"], "scale": scale, "offset": weights["bias"]}
+            return x.then(deferred.AFFINE, arrays)
+        case layers.Activation() if layer.name == "relu":
+            return x.then(deferred.RELU, has_relu=True)
+        case layers.Pool() if layer.mode == "max":
+            return x.then(deferred.MAX_POOL, max_pool=layer)
+        case layers.Pool() | layers.LRN():
+            return x.then(deferred.LAYER, layer=layer)
+        case layers.Dropout():
             return x
-        case Residual():
-            if x.ndim == 4 and x.shape[:2] != placed.output[:2]:
-                x = jax.lax.slice(x, (0, 0, 0, 0), x.shape, (layer.step, layer.step, 1, 1))
-            extra = placed.output[-1] - x.shape[-1]
-            return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(extra // 2, extra - extra // 2)])
+        case layers.Dense():
+            y = x.array()
+            y = jax.lax.collapse(y, 1) @ weights["kernel"].astype(y.dtype)
+            y = y + weights["bias"].astype(y.dtype)[None] if layer.bias else y
+        case layers.Activation():
+            y = _SMOOTH_ACTIVATIONS[layer.name](x.array())
+        case layers.GlobalPool():
+            y = x.array().mean((1, 2))
+        case layers.LCN():
+            y = x.array()
+            y = contrast_norm(y, layer).astype(y.dtype)
+        case layers.Residual():
+            y = x.array()
+            if y.shape[1:-1] != placed.output[:-1]:
+                y = jax.lax.slice(y, (0, 0, 0, 0), y.shape, (1, layer.step, layer.step, 1))
+            if extra := placed.output[-1] - y.shape[-1]:
+                y = jnp.pad(y, [(0, 0)] * (y.ndim - 1) + [(extra // 2, extra - extra // 2)])
         case _:
             assert_never(layer)
+    return x.restart(y)
+
+
+def run_layers(
+    architecture: Architecture,
+    images: Array,
+    lowering: Lowering | None,
+    step: Callable[[Placed, Deferred], Deferred],
+) -> Array:
+    """Take images through an architecture, with `step` adding each layer but the residual sums."""
+
+    def join(placed: Placed, body: Deferred, shortcut: Deferred) -> Deferred:
+        return body.then(deferred.SHORTCUT, {"shortcut": add_layer(placed, {}, shortcut).array()})
+
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        images = images.astype(jnp.float32)
+    start = Deferred(Operands(jnp.asarray(images)), lowering or default_lowering())
+    return architecture.walk(start, step, join, Deferred.branch).array()
 
 
 class Network(nn.Module):
@@ -90,9 +102,9 @@ class Network(nn.Module):
 
     Attributes:
         architecture: The layers. Weights are named after them: `conv1/kernel`, `dense2/bias`.
-        lowering: "native" for XLA's convolution and max pooling, "matmul" for the forms tuned
-            for CPUs, or None to go by the backend. Both use the same weights. Forward-mode
-            derivatives of max pooling need "native".
+        lowering: "kernels" for depthjax's CPU kernels, "matmul" for matrix products in JAX,
+            "native" for XLA's convolution and pooling, or None for the backend's fastest. All use
+            the same weights, and work under every transformation of JAX.
     """
 
     architecture: Architecture
@@ -104,96 +116,60 @@ class Network(nn.Module):
         images: Float[Array, "batch height width channels"],
         *,
         train: bool = False,
-        through: Through = apply_layer,
+        through: Callable[[Placed, Weights, Array, Lowering], Array] | None = None,
     ) -> Float[Array, "batch classes"]:
         if images.shape[1:] != self.architecture.input_shape:
             raise ValueError(
                 f"images has shape {images.shape}, but this network takes a batch of "
                 f"{self.architecture.input_shape}."
             )
-        lowering = self.lowering or default_lowering()
 
-        def step(placed: Placed, x: Array) -> Array:
-            layer = placed.layer
-            if isinstance(layer, Dropout):
-                return nn.Dropout(layer.rate, name=placed.name)(x, deterministic=not train)
-            if isinstance(layer, BatchNorm):
-                return _BatchNorm(placed, name=placed.name)(x, train, lowering)
-            weights = _Weights(placed, name=placed.name)() if placed.parameters else {}
-            apply = through if isinstance(layer, Weighted) else apply_layer
-            return apply(placed, weights, x, lowering)
+        def step(placed: Placed, x: Deferred) -> Deferred:
+            if train and isinstance(placed.layer, layers.Dropout):
+                dropout = nn.Dropout(placed.layer.rate, deterministic=False, name=placed.name)
+                return x.restart(dropout(x.array()))
+            weights = _Variables(placed, name=placed.name)(x, train) if placed.parameters else {}
+            if through and isinstance(placed.layer, layers.Weighted):
+                return x.restart(through(placed, weights, x.array(), x.lowering))
+            return add_layer(placed, weights, x)
 
-        def join(placed: Placed, body: Array, shortcut: Array) -> Array:
-            return body + apply_layer(placed, {}, shortcut, lowering)
-
-        return self.architecture.walk(as_maps(images), step, join, settled)
+        return run_layers(self.architecture, images, self.lowering, step)
 
 
-def default_lowering() -> Lowering:
-    return "matmul" if jax.default_backend() == "cpu" else "native"
-
-
-def as_maps(images: Array) -> Maps:
-    """Channels-last images in the network's own layout."""
-    if not jnp.issubdtype(images.dtype, jnp.floating):
-        images = images.astype(jnp.float32)
-    return jnp.moveaxis(images, 0, 2)
-
-
-def _biased(y: Array, weights: Mapping[str, Array]) -> Array:
-    return y + _like(weights["bias"], y) if "bias" in weights else y
-
-
-def _like(per_feature: Array, y: Array) -> Array:
-    return jnp.broadcast_to(per_feature.astype(y.dtype), y.shape)
-
-
-class _Weights(nn.Module):
-    """Declares one layer's trainable arrays."""
+class _Variables(nn.Module):
+    """Declares one layer's arrays, and returns them with the moments that a batch norm uses."""
 
     placed: Placed
 
     @nn.compact
-    def __call__(self) -> dict[str, Array]:
-        return _declare(self, self.placed)
-
-
-class _BatchNorm(nn.Module):
-    """Normalises by the batch while training, and otherwise by the running averages."""
-
-    placed: Placed
-
-    @nn.compact
-    def __call__(self, x: Array, train: bool, lowering: Lowering) -> Array:
-        layer, weights = self.placed.layer, _declare(self, self.placed)
-        assert isinstance(layer, BatchNorm)
-        running = {
-            name: self.variable("batch_stats", name, fill, x.shape[-1:], jnp.float32)
-            for name, fill in (("mean", jnp.zeros), ("var", jnp.ones))
+    def __call__(self, x: Deferred, train: bool) -> dict[str, Array]:
+        layer = self.placed.layer
+        weights = {
+            name: self.param(name, _initializer(layer, name), shape, jnp.float32)
+            for name, shape in self.placed.parameters.items()
         }
+        if not isinstance(layer, layers.BatchNorm):
+            return weights
+        mean = self.variable("batch_stats", "mean", jnp.zeros, self.placed.input[-1:], jnp.float32)
+        var = self.variable("batch_stats", "var", jnp.ones, self.placed.input[-1:], jnp.float32)
         if not train or self.is_initializing():
-            weights |= {name: average.value for name, average in running.items()}
-            return apply_layer(self.placed, weights, x, lowering)
-        y, batch = by_batch(x, weights, layer.epsilon, lowering)
-        for name, average in running.items():
-            change = batch[name].astype(average.value.dtype) - average.value
-            average.value += (1 - layer.momentum) * change
-        return y
+            return weights | {"mean": mean.value, "var": var.value}
+        batch = x.results(moments=True)
+        count = batch.output.size // batch.mean.size
+        unbiased = batch.variance * count / max(count - 1, 1)
+        for running, new in ((mean, batch.mean), (var, unbiased)):
+            change = jax.lax.stop_gradient(new).astype(running.value.dtype) - running.value
+            running.value += (1 - layer.momentum) * change
+        return weights | {"mean": batch.mean, "var": batch.variance}
 
 
-def _declare(module: nn.Module, placed: Placed) -> dict[str, Array]:
-    inits = {"bias": initializers.zeros, "gain": initializers.ones, "scale": initializers.ones}
-    if isinstance(placed.layer, Weighted):
-        inits["kernel"] = _initializer(placed.layer.init)
-    shapes = placed.parameters.items()
-    return {name: module.param(name, inits[name], shape, jnp.float32) for name, shape in shapes}
-
-
-def _initializer(init: Init) -> initializers.Initializer:
-    if not isinstance(init, str):
-        return initializers.normal(init)
+def _initializer(layer: layers.Layer, name: str) -> initializers.Initializer:
+    if not (isinstance(layer, layers.Weighted) and name == "kernel"):
+        return initializers.zeros if name == "bias" else initializers.ones
+    if not isinstance(layer.init, str):
+        return initializers.normal(layer.init)
     return {
         "lecun": initializers.lecun_normal(),
         "he": initializers.he_normal(),
         "xavier": initializers.lecun_uniform(),
-    }[init]
+    }[layer.init]

@@ -8,7 +8,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from depthjax.architecture.layers import LCN, LRN
-from depthjax.nn.separable import Maps, separably
+from depthjax.nn.convolution import Maps
+from depthjax.nn.pooling import apply_separably
 
 _VARIANCE_FLOOR = 1e-8
 
@@ -44,31 +45,30 @@ def local_contrast_norm(
     x = jnp.asarray(x)
     if x.ndim < 3:
         raise ValueError(f"x has shape {x.shape}, but needs (..., height, width, channels).")
-    maps = jnp.moveaxis(x.reshape(-1, *x.shape[-3:]), 0, 2)
-    return jnp.moveaxis(contrast_norm(maps, LCN(window, std, form)), 2, 0).reshape(x.shape)
+    return contrast_norm(x.reshape(-1, *x.shape[-3:]), LCN(window, std, form)).reshape(x.shape)
 
 
 def contrast_norm(x: Maps, layer: LCN) -> Maps:
-    """`local_contrast_norm` in the network's own layout, in at least float32."""
+    """Compute `local_contrast_norm` of a batch, in at least float32."""
     x = x if x.dtype == jnp.float64 else x.astype(jnp.float32)
-    down, across = (_gaussian(side, layer) for side in x.shape[:2])
+    down, across = (_gaussian(side, layer) for side in x.shape[1:3])
 
     def local_mean(values: Maps) -> Maps:
-        return separably(down, across, values.mean(-1))[..., None]
+        return apply_separably(down, across, values.mean(-1, keepdims=True))
 
     # A shift changes nothing in exact arithmetic, but keeps rounding out of a flat map.
-    x = x - lax.stop_gradient(x[:1, :1, :, :1])
+    x = x - lax.stop_gradient(x[:, :1, :1, :1])
     centred = x - local_mean(x)
     spread = jnp.maximum(local_mean(centred**2), _VARIANCE_FLOOR)
     if layer.form == "root":
         spread = jnp.sqrt(spread)
-    return centred * (1 / jnp.maximum(spread, spread.mean((0, 1), keepdims=True)))
+    return centred * (1 / jnp.maximum(spread, spread.mean((1, 2), keepdims=True)))
 
 
 def response_norm(x: Maps, layer: LRN) -> Maps:
-    """x·(1 + α·mean of x² over a zero-padded window)^−β, within each channel."""
-    down, across = ((_offsets(side) <= layer.size // 2) / layer.size for side in x.shape[:2])
-    scale = 1 + layer.alpha * separably(down, across, x * x)
+    """Return x·(1 + α·mean of x² over a zero-padded window)^−β, within each channel."""
+    down, across = ((_offsets(side) <= layer.size // 2) / layer.size for side in x.shape[1:3])
+    scale = 1 + layer.alpha * apply_separably(down, across, x * x)
     if layer.beta == 0.75:  # Caffe's value; two roots cost far less than a power
         return x / jnp.sqrt(scale * jnp.sqrt(scale))
     return x * scale**-layer.beta

@@ -7,25 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from depthjax import compilation
-from depthjax.architecture.layers import (
-    Activation,
-    BatchNorm,
-    Conv,
-    Dense,
-    GlobalPool,
-    Layer,
-    Pool,
-    Residual,
-)
+from depthjax.architecture import Activation, BatchNorm, Conv, Dense, GlobalPool, Pool, Residual
+from depthjax.architecture.layers import Layer, fold_batch_norm
 from depthjax.architecture.shapes import Architecture, Placed
 from depthjax.errors import InputError
-from depthjax.nn.network import apply_layer, as_maps, default_lowering
-from depthjax.nn.separable import Lowering
+from depthjax.nn.deferred import Deferred
+from depthjax.nn.network import add_layer, run_layers
 
 NAME, FEATURES = "resnet18", 512
 _REPOSITORY, _FILE = "timm/resnet18.a1_in1k", "model.safetensors"
@@ -82,10 +73,11 @@ def load(source: str | os.PathLike[str] = NAME) -> Backbone:
 def resnet18(height: int, width: int) -> Architecture:
     """The ImageNet network of He and others (2016), with PyTorch's padding."""
 
-    def normed(features: int, size: int, stride: int) -> tuple[Layer, Layer]:
+    def normed(features: int, size: int, stride: int) -> tuple[Conv, BatchNorm]:
         return Conv(features, size, stride, size // 2, bias=False), BatchNorm()
 
-    layers = [*normed(64, 7, 2), Activation(), Pool("max", 3, 2, 1, overhang=False)]
+    # Max pooling and ReLU commute. In this order, the pooling joins the convolution's stage.
+    layers: list[Layer] = [*normed(64, 7, 2), Pool("max", 3, 2, 1, overhang=False), Activation()]
     for features in (64, 128, 256, 512):
         for stride in (1 if features == 64 else 2, 1):
             body = *normed(features, 3, stride), Activation(), *normed(features, 3, 1)
@@ -95,18 +87,12 @@ def resnet18(height: int, width: int) -> Architecture:
 
 @compilation.jit
 def _features(weights: Folded, images: Array) -> Array:
-    def step(placed: Placed, x: Array) -> Array:
-        if isinstance(placed.layer, BatchNorm | Dense):  # folded, and ImageNet's own classes
-            return x
-        # Outside a loop XLA's own convolution is the fastest on a CPU too, but on a map that is
-        # smaller than its kernel it is 40 times slower.
-        is_native = isinstance(placed.layer, Conv) and min(placed.input[:2]) >= placed.layer.size
-        lowering: Lowering = "native" if is_native else default_lowering()
-        return apply_layer(placed, weights.get(placed.name, {}), x, lowering)
+    def step(placed: Placed, x: Deferred) -> Deferred:
+        is_skipped = isinstance(placed.layer, BatchNorm | Dense)  # folded, and ImageNet's classes
+        return x if is_skipped else add_layer(placed, weights.get(placed.name, {}), x)
 
-    maps = as_maps((images - MEAN) / DEVIATION)
     with jax.default_matmul_precision("highest"):  # or a GPU's features would differ from a CPU's
-        return resnet18(*images.shape[1:3]).walk(maps, step, lambda _, *paths: jnp.add(*paths))
+        return run_layers(resnet18(*images.shape[1:3]), (images - MEAN) / DEVIATION, None, step)
 
 
 def _checked(images: np.ndarray) -> np.ndarray:
@@ -135,13 +121,10 @@ def _fold(tensors: Mapping[str, np.ndarray], path: Path) -> dict[str, dict[str, 
     for placed, (conv, norm) in zip(resnet18(224, 224).weighted[:-1], pairs, strict=True):
         size, _, channels, features = placed.parameters["kernel"]
         kernel = read(f"{conv}.weight", features, channels, size, size).transpose(2, 3, 1, 0)
-        gain, shift, mean, variance = (
-            read(f"{norm}.{key}", features)
-            for key in ("weight", "bias", "running_mean", "running_var")
-        )
-        scale = gain / np.sqrt(variance + BatchNorm().epsilon)
-        arrays = {"kernel": kernel * scale, "bias": shift - scale * mean}
-        folded[placed.name] = {key: array.astype(np.float32, "C") for key, array in arrays.items()}
+        keys = "weight", "bias", "running_mean", "running_var"
+        scale, shift, mean, var = (read(f"{norm}.{key}", features) for key in keys)
+        kernel, bias = fold_batch_norm(kernel, 0, scale, shift, mean, var, BatchNorm().epsilon)
+        folded[placed.name] = {"kernel": kernel.astype("float32", "C"), "bias": np.float32(bias)}
     # A deeper network of the family has all of these, and more blocks between them.
     layers = {name for pair in pairs for name in pair}
     if extra := [

@@ -8,19 +8,22 @@ from hypothesis import strategies as st
 from support import assert_golden, golden
 
 from depthjax import architecture as arch
-from depthjax.nn import Network, convolution, local_contrast_norm
-from depthjax.nn.normalisation import response_norm
-from depthjax.nn.pooling import pool
-from depthjax.nn.spectral import spectral
-from depthjax.nn.winograd import winograd
+from depthjax.architecture.shapes import Placed
+from depthjax.nn import Network, local_contrast_norm
+from depthjax.nn.convolution import Convolution, convolve
+from depthjax.nn.network import apply_layer
+
+
+def apply(layer, x, lowering):
+    return apply_layer(Placed("layer", layer, x.shape[1:], ()), {}, x, lowering)
 
 
 def as_maps(channels_first):
-    return jnp.array(channels_first, float).transpose(1, 2, 0)[:, :, None]
+    return jnp.array(channels_first, float).transpose(1, 2, 0)[None]
 
 
 def from_maps(maps):
-    return maps[:, :, 0].transpose(2, 0, 1)
+    return maps[0].transpose(2, 0, 1)
 
 
 def with_gradients(function, *args):
@@ -39,7 +42,7 @@ def assert_same(one, other, tolerance=1e-9):
 
 @golden("lcn")
 def test_lcn_golden(given, expected, x64):
-    x = as_maps(given["x"])[:, :, 0]
+    x = as_maps(given["x"])[0]
     options = {"std": given["std"], "form": "printed" if given["printed"] else "root"}
     if expected is None:
         with pytest.raises(ValueError, match="odd"):
@@ -70,13 +73,13 @@ def test_lcn_ignores_scale_offset_and_its_neighbours_in_the_batch():
 def test_pool_golden(given, expected, lowering, x64):
     mode = "max" if given["mode"] == "max" else "average"
     layer = arch.Pool(mode, given["k"], given["stride"], given["pad"])
-    assert_golden(from_maps(pool(as_maps(given["x"]), layer, lowering)), expected)
+    assert_golden(from_maps(apply(layer, as_maps(given["x"]), lowering)), expected)
 
 
 @golden("caffe_lrn")
 def test_lrn_golden(given, expected, x64):
     layer = arch.LRN(given["size"], given["alpha"], given["beta"])
-    assert_golden(from_maps(response_norm(as_maps(given["x"]), layer)), expected)
+    assert_golden(from_maps(apply(layer, as_maps(given["x"]), "native")), expected)
 
 
 @settings(max_examples=12)
@@ -85,46 +88,26 @@ def test_lrn_golden(given, expected, x64):
 )
 def test_max_pool_matches_xla_even_with_ties(height, width, size, stride, padding):
     layer = arch.Pool("max", size, stride, padding % size)
-    x = np.random.default_rng(0).integers(-2, 2, (height, width, 2, 3)).astype(np.float32)
+    x = np.random.default_rng(0).integers(-2, 2, (2, height, width, 3)).astype(np.float32)
     ours, xla = (
-        with_gradients(lambda x, to=to: pool(x, layer, to), x) for to in ("matmul", "native")
+        with_gradients(lambda x, to=to: apply(layer, x, to), x) for to in ("matmul", "native")
     )
     assert_same(ours, xla, 1e-6)
 
 
-@pytest.mark.parametrize("form", [convolution.patches, convolution.thin_patches, spectral])
-@pytest.mark.parametrize(
-    "shape", [(7, 6, 5, 2), (8, 9, 4, 0), (4, 4, 3, 1), (3, 5, 2, 4), (5, 5, 1, 0)]
-)
-def test_each_form_matches_lax_conv(form, shape, x64):
-    height, width, size, padding = shape
-    random = np.random.default_rng(0)
-    args = random.normal(size=(height, width, 2, 3)), random.normal(size=(size, size, 3, 4))
-    xla = with_gradients(lambda x, k: convolution.convolve(x, k, 1, padding, "native"), *args)
-    assert_same(with_gradients(lambda x, k: form(x, k, padding), *args), xla)
-
-
 @settings(max_examples=12)
 @for_all(
-    st.integers(6, 11), st.integers(6, 11), st.integers(1, 6), st.integers(2, 4), st.integers(0, 3)
+    st.integers(6, 11), st.integers(6, 11), st.integers(1, 6), st.integers(1, 4), st.integers(0, 3)
 )
-def test_strides_match_lax_conv(height, width, size, stride, padding):
+def test_the_matrix_product_matches_lax_conv(height, width, size, stride, padding):
     random = np.random.default_rng(0)
-    args = random.normal(size=(height, width, 2, 2)), random.normal(size=(size, size, 2, 3))
+    args = random.normal(size=(2, height, width, 2)), random.normal(size=(size, size, 2, 3))
+    how = Convolution((stride, stride), ((padding, padding),) * 2)
     ours, xla = (
-        with_gradients(lambda x, k, to=to: convolution.convolve(x, k, stride, padding, to), *args)
+        with_gradients(lambda x, k, to=to: convolve(x, k, how, to), *args)
         for to in ("matmul", "native")
     )
     assert_same(ours, xla, 1e-5)
-
-
-@settings(max_examples=6)
-@for_all(st.integers(1, 13), st.integers(1, 13), st.integers(1, 2))
-def test_winograd_matches_lax_conv_in_float32(height, width, stride):
-    random = np.random.default_rng(0)
-    args = random.normal(size=(height, width, 2, 3)), random.normal(size=(3, 3, 3, 4))
-    xla = with_gradients(lambda x, k: convolution.convolve(x, k, stride, 1, "native"), *args)
-    assert_same(with_gradients(lambda x, k: winograd(x, k, stride), *args), xla, 2e-5)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +132,11 @@ def test_lowerings_share_weights_values_and_gradients(architecture, x64):
         for to in ("matmul", "native")
     )
     assert_same(ours, xla, 1e-8)
+    with jax.enable_x64(False):
+        narrow, network = jax.tree.map(np.float32, variables), Network(architecture, "kernels")
+        assert_same(
+            with_gradients(lambda v: network.apply(v, np.float32(images)), narrow), xla, 1e-4
+        )
 
 
 def test_caffes_initialisers():
@@ -163,17 +151,3 @@ def test_caffes_initialisers():
         )
     deviations = [kernel.std() for kernel in kernels(arch.cifar10_quick((32, 32, 3), 10))]
     np.testing.assert_allclose(deviations, [1e-4, 0.01, 0.01, 0.1, 0.1], rtol=0.1)
-
-
-@pytest.mark.parametrize("size", [3, 5])
-def test_the_transforms_have_forward_derivatives_too(size, x64):
-    random = np.random.default_rng(0)
-    given = random.normal(size=(8, 8, 16, 8)), random.normal(size=(size, size, 8, 4))
-
-    def change(lowering):
-        def convolve(x, kernel):
-            return convolution.convolve(x, kernel, 1, 1, lowering)
-
-        return jax.jit(lambda: jax.jvp(convolve, given, tuple(map(jnp.sin, given))))()
-
-    assert_same(change("matmul"), change("native"))

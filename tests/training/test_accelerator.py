@@ -16,7 +16,7 @@ from support import CONV, ROOT, as_json, in_process, jobs_of, tiny, write_config
 import depthjax
 from depthjax import host
 from depthjax.architecture import mlp
-from depthjax.nn import Network, network
+from depthjax.nn import Network
 from depthjax.store import checkpoints
 from depthjax.training import layout, sharding
 from depthjax.training.layout import Layout
@@ -189,10 +189,7 @@ def test_check_passes_here_and_fails_on_a_wrong_lowering(cli, monkeypatch):
     assert found["devices"] == ["cpu"] and found["passed"] and not found["speeds"]
     assert len(found["comparisons"]) == 7 and found["compiler"]["passed"]
     assert min(row["difference"] for row in found["comparisons"]) > 0
-    pool = network.pool
-    monkeypatch.setattr(
-        network, "pool", lambda x, at, how: pool(x, at, how) * (1 + (how == "matmul"))
-    )
+    monkeypatch.setattr("depthjax.nn.pooling._first_maximum", jax.numpy.minimum)  # in "matmul"
     monkeypatch.setattr("depthjax.commands.check.TOLERANCES", {"float32": 1e-4})
     monkeypatch.setattr("depthjax.commands.check.TIMED", mlp)
     said = cli("check", "--seconds", 1, status=1).stdout
