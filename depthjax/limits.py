@@ -5,6 +5,7 @@ from typing import Any
 from depthjax.errors import InputError
 
 SEEDS, CELLS, RUNS, LAYERS = 10_000, 10_000, 100_000, 2_000
+TABLE_ROWS, TABLE_COLUMNS = 1_000_000, 10_000
 FLOAT = 3e38  # numbers are trained with in float32
 KEYS = {
     "data.beta": 1e9,

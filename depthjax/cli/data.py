@@ -1,7 +1,7 @@
 """`depthjax data`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -10,6 +10,7 @@ from depthjax.cli.options import (
     ImageSize,
     Json,
     Label,
+    Set,
     Source,
     image_sides,
 )
@@ -34,15 +35,22 @@ def data(
     labelled: Annotated[
         bool, Option("--labelled/--unlabelled", help="Whether examples need labels.")
     ] = True,
+    assignments: Set = None,
     as_json: Json = False,
 ) -> None:
     """Show what a data source holds."""
     with working():
         from depthjax.commands.data import describe
+        from depthjax.config.loading import parse_overrides
 
-        options: dict[str, Any] = {"label": label, "group": group, "grey": grey}
-        options["labelled"] = labelled
-        answer = describe(source, sheet, image_size=image_sides(image_size), **options)
+        flags = {
+            "label": label,
+            "group": group,
+            "grey": grey,
+            "image_size": image_sides(image_size),
+        }
+        settings = {f"data.{key}": value for key, value in flags.items() if value is not None}
+        answer = describe(source, settings | parse_overrides(assignments or []), labelled, sheet)
     show(answer, as_json, _print_inventory)
 
 
@@ -64,7 +72,7 @@ def _print_inventory(answer: Answer) -> None:
         for found in answer[key]:
             names = answer["names"].get(found["split"], {})
             listed = [str(names.get(row, row)) for row in found["examples"][: 5 if names else 20]]
-            more = ", …" * (found["count"] > len(listed))
+            more = ", …" if found["count"] > len(listed) else ""
             count = f"{found['count']:,} {found['split']} examples"
             say(f"{count} {what.format(found['also_in'])}: {', '.join(listed)}{more}")
     if len(splits) > 1 and not answer["overlaps"] and not answer["near_overlaps"]:

@@ -1,25 +1,51 @@
-"""What a data source holds, for a look before training on it."""
+"""Describe what a data source holds, for a look before training on it."""
 
 import itertools
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from depthjax import host
+from depthjax.config import keys
+from depthjax.config.schema import Data, Source
 from depthjax.data.copies import find_copies
 from depthjax.data.dataset import UNLABELLED, Dataset
 from depthjax.data.sources import load
 from depthjax.errors import InputError
+from depthjax.experiment.features import feature_options
 from depthjax.store import outputs
 
 _COLUMNS, _ROWS = 10, 40
 
 
-def describe(source: str, sheet: Path | None = None, **options: Any) -> dict[str, Any]:
+def reading_options(
+    settings: Mapping[str, Any], also: Collection[str] = ()
+) -> tuple[Data, dict[str, Any], list[str]]:
+    """Return `--set` keys as a [data] table and as options of `load`, and a note on unused ones.
+
+    `also` are further keys of [data] that the command uses.
+    """
+    flat = keys.flatten(settings)
+    if others := [key for key in flat if not key.startswith("data.") or key == "data.source"]:
+        raise InputError(f"--set {others[0]}: only options of the data apply, as in data.pad=2.")
+    data = keys.validate(Data, keys.nest(flat).get("data", {}) | {"source": ""}, "data.")
+    options = {key: getattr(data, key) for key in Source.model_fields if key != "source"}
+    used = {*Source.model_fields, "features", "weights", "image_size", "grey", *also}
+    unused = ", ".join(f"data.{key}" for key in sorted(data.model_fields_set - used))
+    notes = [f"These concern training, and were not used: {unused}."] if unused else []
+    return data, options | feature_options(data, Path()), notes
+
+
+def describe(
+    source: str, settings: Mapping[str, Any], labelled: bool = True, sheet: Path | None = None
+) -> dict[str, Any]:
+    """Return a source's classes, splits, columns and copies. `sheet` gets a contact sheet."""
     if sheet:
         outputs.check_file(sheet, "data")
-    dataset = load(source, **options)
+    _, options, notes = reading_options(settings)
+    dataset = load(source, labelled=labelled, **options)
     splits = {
         name: {
             "size": len(split),
@@ -35,19 +61,20 @@ def describe(source: str, sheet: Path | None = None, **options: Any) -> dict[str
     return {
         "source": source,
         "classes": dataset.classes,
+        "inputs": dataset.kind,
         "shape": dataset.train.images.shape[1:],
         "dtype": str(dataset.train.images.dtype),
         "splits": splits,
         "columns": dataset.roles,
         **(copies := _copies(dataset)),
         "names": _names(dataset, [entry for entries in copies.values() for entry in entries]),
-        "notes": dataset.notes,
+        "notes": [*notes, *dataset.notes],
         "sheet": sheet and str(sheet),
     }
 
 
 def _copies(dataset: Dataset) -> dict[str, list[dict[str, Any]]]:
-    """Exact and near copies between splits, and then within the training split."""
+    """Return the exact and near copies between splits, and then within the training split."""
     found: dict[str, list] = {
         key: [] for key in ("overlaps", "near_overlaps", "repeats", "near_repeats")
     }
@@ -63,7 +90,7 @@ def _copies(dataset: Dataset) -> dict[str, list[dict[str, Any]]]:
 
 
 def _names(dataset: Dataset, copies: list[dict[str, Any]]) -> dict[str, dict[int, str]]:
-    """For each split that names its examples, the names of those that are listed as copies."""
+    """Return the names of the listed copies, for each split that names its examples."""
     names: dict[str, dict[int, str]] = {}
     for found in copies:
         if (own := dataset.splits[found["split"]].names) is not None:
@@ -72,11 +99,11 @@ def _names(dataset: Dataset, copies: list[dict[str, Any]]) -> dict[str, dict[int
 
 
 def _contact_sheet(dataset: Dataset, path: Path) -> None:
-    """A row of random training images for each of the first classes."""
+    """Draw a row of random training images for each of the first classes."""
     from depthjax.report.figures import fonts, style
 
     images, labels = dataset.train.images, dataset.train.labels
-    if images.shape[1:3] == (1, 1) or images.shape[3] not in (1, 3):
+    if dataset.kind != "images" or images.shape[3] not in (1, 3):
         raise InputError("--sheet needs grey or colour images.")
     classes = dataset.classes[:_ROWS] or ("no label",)
     labels = labels if dataset.classes else np.zeros_like(labels)

@@ -4,24 +4,21 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from depthjax import bounds, host
-from depthjax.config import keys
-from depthjax.config.schema import Data, Source
+from depthjax.commands.data import reading_options
 from depthjax.data import splits
 from depthjax.data.copies import find_copies, fingerprints
-from depthjax.data.dataset import Split, as_floats
-from depthjax.data.encoding import fit_encoding
-from depthjax.data.form import conform, form_of
+from depthjax.data.dataset import Split, as_floats, with_splits
+from depthjax.data.geometry import check_memory
 from depthjax.data.preprocess import equalize
-from depthjax.data.sources import has_columns, load, locate
+from depthjax.data.preprocessor import Preprocessor
+from depthjax.data.sources import load
 from depthjax.divergence import knn_kl
 from depthjax.errors import InputError, require
-from depthjax.experiment.features import feature_options
 
 KS = tuple(range(1, 11))
 _TREE_DIMENSIONS = 6  # up to here, a tree beats the exhaustive search
@@ -41,7 +38,9 @@ def compare(
     require(size > max(KS), "--size", size, f"more than {max(KS)}")
     require(2 <= repeats <= 1000, "--repeats", repeats, "from 2 to 1,000")
     require(0 < delta < 1, "--delta", delta, "between 0 and 1")
-    data, options, notes = _data(settings)
+    data, options, notes = reading_options(settings, also=("size", "preprocess"))
+    if fitted := sorted(set(data.preprocess) - {"equalize"}):
+        notes.append(f"These concern training, and were not used: {', '.join(fitted)}.")
     one, other = _loaded(first, second, options, match, notes)
     if "equalize" in data.preprocess:
         one, other = (replace(split, images=equalize(split.images)) for split in (one, other))
@@ -68,70 +67,36 @@ def compare(
     }
 
 
-def _data(settings: Mapping[str, Any]) -> tuple[Data, dict[str, Any], list[str]]:
-    """The settings as a [data] table and as options of `load`, and a note on the unused."""
-    flat = keys.flatten(settings)
-    if others := [key for key in flat if not key.startswith("data.") or key == "data.source"]:
-        raise InputError(f"--set {others[0]}: only options of the data apply, as in data.pad=2.")
-    data = keys.validate(Data, keys.nest(flat).get("data", {}) | {"source": ""}, "data.")
-    heeded = {
-        *Source.model_fields,
-        "features",
-        "weights",
-        "image_size",
-        "grey",
-        "size",
-        "preprocess",
-    }
-    idle = [f"data.{key}" for key in sorted(data.model_fields_set - heeded)]
-    idle += [step for step in data.preprocess if step != "equalize"]
-    options = {key: getattr(data, key) for key in Source.model_fields if key != "source"}
-    options |= feature_options(data, Path())
-    notes = [f"These concern training, and were not used: {', '.join(idle)}."] if idle else []
-    return data, options, notes
-
-
 def _loaded(
     first: str, second: str, options: dict[str, Any], match: bool, notes: list[str]
 ) -> list[Split]:
-    """Both training splits, in the form of the first."""
-
-    def loaded(name: str, **more: Any) -> Any:
-        if not has_columns(source := locate(name, Path())):
-            more |= {"label": None, "group": None, "max_per_group": None}
-        dataset = load(source, labelled=False, **options | more)
-        notes.extend(note for note in dataset.notes if note not in notes)
-        return dataset
-
-    one = loaded(first)
-    if one.columns:
-        other = loaded(second, like=one.columns)
-        if not other.columns:
-            raise InputError(f"{first} is a table of measurements, but {second} is not.")
-        # The classifier behind τ is judged on the other half, so nothing may be fitted on that.
-        encoding = fit_encoding(one.columns, one.train.images[_halves(one.train)[0]])
-        return [
-            replace(table.train, images=encoding.apply(table.columns, table.train.images, name))
-            for table, name in ((one, first), (other, second))
-        ]
-    form = form_of(one.train.images)
-    like_first = {"image_size": form.geometry.size, "grey": form.geometry.grey}
-    other = loaded(second, **like_first if match and form.is_image else {})
-    if (shape := other.train.images.shape[1:]) != form.shape:
+    """Return both training splits, with the second read like the first."""
+    one = load(first, labelled=False, **options)
+    # The classifier behind τ is judged on the other half, so a table is not fitted on that.
+    rows = _halves(one.train)[0] if one.columns else np.arange(len(one.train))
+    preprocessor, shape = Preprocessor.fit(one, rows, options), one.train.images.shape[1:]
+    sizing = {} if match else {"image_size": options["image_size"], "grey": options["grey"]}
+    unset: dict[str, Any] = {"read": {}, "drop": [], "columns": {}}  # `like` stands for these
+    other = load(second, labelled=False, **options | preprocessor.load_options | sizing | unset)
+    if not one.columns and other.train.images.shape[1:] != shape:
         raise InputError(
-            f"{first} has examples of shape {form.shape}, and {second} of {shape}. "
-            "For images, pass --match, or --image-size and --grey."
+            f"{first} has examples of shape {shape}, and {second} of "
+            f"{other.train.images.shape[1:]}. For images, pass --match, or --image-size and --grey."
         )
-    conformed, more = conform(other.train.images, form, second)
-    notes.extend(more)
-    pair = [one.train.images, conformed]
-    if pair[0].dtype != pair[1].dtype:
-        pair = [as_floats(images) for images in pair]
-    return [replace(one.train, images=pair[0]), replace(other.train, images=pair[1])]
+    other = preprocessor.apply(with_splits(other, {"train": other.train}), second)
+    notes.extend(dict.fromkeys(one.notes + other.notes))
+    pair = preprocessor.encode(one).train, other.train
+    convert = np.asarray if pair[0].images.dtype == pair[1].images.dtype else as_floats
+    check_memory(
+        (len(pair[0]) + len(pair[1]), *preprocessor.spec.shape),
+        4 if one.columns else 1,
+        host.memory(),
+    )
+    return [replace(split, images=convert(split.images[:])) for split in pair]
 
 
 def distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
-    """The sets without repeats, and the counts dropped. Shared examples go to each in turn."""
+    """Return the sets without repeats, and the counts dropped. Shared examples alternate."""
     are_bytes = a.dtype == b.dtype == np.uint8
     (in_a, rows_a), (in_b, rows_b) = (np.unique(fingerprints(x, are_bytes), True) for x in (a, b))
     shared = np.intersect1d(in_a, in_b)
@@ -141,7 +106,7 @@ def distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict
 
 
 def estimates(x: np.ndarray, y: np.ndarray, size: int, repeats: int) -> np.ndarray:
-    """KL(x‖y) for each subsample and k. A set against itself is drawn without overlap."""
+    """Return KL(x‖y) for each subsample and k. A set against itself is drawn without overlap."""
     random, found = np.random.RandomState(0), []
     estimate = _kl_by_tree if x[0].size <= _TREE_DIMENSIONS else knn_kl
     for _ in range(repeats):
@@ -152,7 +117,7 @@ def estimates(x: np.ndarray, y: np.ndarray, size: int, repeats: int) -> np.ndarr
 
 
 def _kl_by_tree(x: np.ndarray, y: np.ndarray, ks: tuple[int, ...]) -> np.ndarray:
-    """`knn_kl` of distinct points."""
+    """Return `knn_kl` of distinct points, by a k-d tree."""
     from scipy.spatial import KDTree
 
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
@@ -189,7 +154,7 @@ def _tau(a: Split, b: Split, size: int, delta: float, notes: list[str]) -> dict[
 
     (train_a, test_a), (train_b, test_b) = halves(a), halves(b)
     model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, class_weight="balanced"))
-    with warnings.catch_warnings(action="ignore"):  # an unconverged classifier is still a witness
+    with warnings.catch_warnings(action="ignore"):  # an unconverged classifier still gives a bound
         model.fit(np.vstack([train_a, train_b]), np.repeat([0, 1], [len(train_a), len(train_b)]))
     errors = np.array([model.predict(test_a).sum(), (1 - model.predict(test_b)).sum()])
     sizes = np.array([len(test_a), len(test_b)])

@@ -76,6 +76,10 @@ class Source(Table):
     source: Any
     label: str | None = None
     group: str | None = None
+    drop: Annotated[list[str], Listed] = []
+    columns: dict[str, Annotated[Literal["number", "category", "date"], Lower]] = {}
+    read: dict[str, Any] = {}
+    inputs: Annotated[Literal["images", "vectors", "table", "tokens"], Lower] | None = None
     classes: Annotated[list[str | int] | dict[str, list[str | int] | str | int] | None, Listed] = (
         None
     )

@@ -1,6 +1,7 @@
 """From files to arrays, and from arrays to the examples that each run trains and tests on."""
 
 from depthjax.data.dataset import Dataset, Split
+from depthjax.data.readers.tables import read_frame
 from depthjax.data.sources import load
 
-__all__ = ["Dataset", "Split", "load"]
+__all__ = ["Dataset", "Split", "load", "read_frame"]

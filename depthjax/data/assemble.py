@@ -1,38 +1,40 @@
-"""From the examples that a reader found to a `Dataset`."""
+"""Build a `Dataset` from the examples that a reader found."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from depthjax.data import labels as label_names
-from depthjax.data.dataset import UNLABELLED, Dataset, Split
+from depthjax.data.dataset import UNLABELLED, Dataset, InputKind, Split, with_splits
 from depthjax.errors import InputError
+
+Texts = Sequence[str] | np.ndarray
 
 
 def assemble(
     images: np.ndarray,
-    labels: Sequence[str],
-    splits: Sequence[str],
+    labels: Texts,
+    splits: Texts,
     place: Callable[[int], str],
     *,
     labelled: bool,
-    groups: Sequence[str] | None = None,
-    folds: Sequence[str] | None = None,
-    names: Sequence[str] | None = None,
+    groups: Texts | None = None,
+    folds: Texts | None = None,
+    names: Texts | None = None,
     notes: Sequence[str] = (),
 ) -> Dataset:
-    """Each sequence has an entry for each image, and `place(i)` says where image i came from.
+    """Divide the examples into splits. `place(i)` says where example i came from.
 
-    An empty label is none. If `labelled`, such examples are left out.
+    An empty label means that the example has none. If `labelled`, such examples are left out.
     """
-    split_of = np.array(splits)
+    split_of = np.asarray(splits, object)
     labels, notes = _minus_one(np.array(labels, object), split_of, place, labelled, [*notes])
     classes, codes = label_names.encode(labels, place)
     everything = Split(
         images,
         codes,
         None if groups is None else np.array(groups, str),
-        None if folds is None else label_names.encode(folds, place)[1],
+        None if folds is None else label_names.encode([*folds], place)[1],
         None if names is None else np.array(names, str),
     )
     kept = (codes != UNLABELLED) | (not labelled)
@@ -42,25 +44,25 @@ def assemble(
         first_place = place(int(np.argmin(kept)))
         notes.append(f"Left out {(~kept).sum():,} examples without a label, first {first_place}.")
     parts = {
-        name: everything.take(_selector(kept & (split_of == name)))
+        name: everything.take(selector(kept & (split_of == name)))
         for name in set(split_of[kept].tolist())
     }
     if "train" not in parts:
         if len(parts) > 1 and labelled:
             raise InputError(f"{place(0)}: there are validation and test examples, but no train.")
-        # A set that serves for testing.
-        return Dataset(classes, everything.take(_selector(kept)), notes=tuple(notes))
+        parts = {"train": everything.take(selector(kept))}  # a set that serves for testing
     unknown = kept & ~np.isin(codes, parts["train"].labels)
     if labelled and unknown.any():
         first = int(np.argmax(unknown))
         raise InputError(
             f"{place(first)}: the {splits[first]} class {labels[first]!r} has no training example."
         )
-    return Dataset(classes, parts["train"], parts.get("validation"), parts.get("test"), (*notes,))
+    kind: InputKind = "vectors" if images.shape[1:3] == (1, 1) else "images"
+    return with_splits(Dataset(classes, everything, notes=tuple(notes), kind=kind), parts)
 
 
 def some(items: Sequence[object], most: int = 5) -> str:
-    """The first few of a list, for a note."""
+    """Return the first few items of a list, for a note."""
     return ", ".join(map(str, items[:most])) + (", …" if len(items) > most else "")
 
 
@@ -71,7 +73,7 @@ def _minus_one(
     labelled: bool,
     notes: list[str],
 ) -> tuple[list[str], list[str]]:
-    """The label −1 often means "none". It stays a class, with a note, unless that is plain."""
+    """Read the label −1 as no label where that is evident, and otherwise as a class."""
     marked = (labels == "-1") | (labels == "-1.0")
     others = {name.removesuffix(".0") for name in set(labels[~marked])} - {""}
     if marked.any():
@@ -88,7 +90,8 @@ def _minus_one(
     return labels.tolist(), notes
 
 
-def _selector(mask: np.ndarray) -> np.ndarray | slice:
-    """A slice where the mask is one unbroken run, so that the images are not copied."""
+def selector(mask: np.ndarray) -> np.ndarray | slice:
+    """Return the mask's indices, as a slice if they are consecutive, which avoids a copy."""
     where = np.flatnonzero(mask)
-    return slice(where[0], where[-1] + 1) if where[-1] - where[0] + 1 == len(where) else where
+    is_run = len(where) and where[-1] - where[0] + 1 == len(where)
+    return slice(where[0], where[-1] + 1) if is_run else where

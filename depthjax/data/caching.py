@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def cached(kind: str, key: object, make: Callable[[], np.ndarray]) -> np.ndarray:
-    """What `make` gives, or gave before for a `key` that prints alike."""
+    """Return the array that is cached under the `repr` of `key`, calling `make` if need be."""
     path = host.cache() / kind / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.npz"
     with contextlib.suppress(Exception), np.load(path) as archive:  # absent or damaged: make it
         return archive["images"]
@@ -31,7 +31,7 @@ def cached(kind: str, key: object, make: Callable[[], np.ndarray]) -> np.ndarray
     return array
 
 
-def shown(steps: Iterable[T], title: str, count: int) -> Iterable[T]:
-    """`steps`, with a progress bar on a terminal."""
+def with_progress(steps: Iterable[T], title: str, count: int) -> Iterable[T]:
+    """Return `steps`, with a progress bar if the output is a terminal."""
     quiet = not host.console.is_terminal
     return steps if quiet else track(steps, title, count, console=host.console, transient=True)

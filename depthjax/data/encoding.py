@@ -1,111 +1,167 @@
-"""From a table's columns to a network's inputs. What is fitted sees the training rows alone."""
+"""Turn a table's columns into a network's inputs. What is fitted sees the training rows alone."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import jax
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
-from depthjax.data import numerals
-from depthjax.data.cells import key
+from depthjax.data.assemble import some
 from depthjax.data.dataset import Column
-from depthjax.errors import InputError
+from depthjax.data.spelling import positions
 
 _MOST_CATEGORIES = 100  # of a column; rarer ones count as unseen
+_PERIODS = 365.2425, 7, 1  # a year, a week and a day
 
 
-class _Fitted(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class OneHotRows:
+    """Examples whose categories stay as codes until `[rows]` gives those rows' features.
+
+    Feature i is the column `sources[i]` of `values` if `codes[i]` is negative, and otherwise
+    whether that column equals `codes[i]`. Indexing works in NumPy and under `jit`.
+    """
+
+    values: Any
+    sources: Any
+    codes: Any
+    dtype = np.dtype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Any:
+        values = self.values[rows].take(self.sources, axis=-1)
+        codes = self.codes.reshape((1,) * (values.ndim - 1) + (-1,))
+        return values.__array_namespace__().where(codes < 0, values, values == codes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.values.shape[:-1], len(self.sources)
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+
+class Numbers(BaseModel, frozen=True, extra="forbid"):
+    """Standardised, with `fill` for gaps. If training had gaps, a second feature marks them.
+
+    A date also gets the sine and cosine of its place in each of `periods`, which are in days.
+    """
 
     name: str
-
-
-class Numbers(_Fitted):
-    """Standardised, with `fill` for gaps. If training had gaps, a second feature marks them."""
-
     fill: float
     mean: float
     scale: float
     marks_gaps: bool
+    periods: tuple[float, ...] = ()
 
-    def features(self, column: Column, values: np.ndarray, origin: str) -> np.ndarray:
-        if column.categories is not None:
-            numbers = [numerals.number(text, ".") for text in column.categories]
-            if None in numbers:
-                text = column.categories[numbers.index(None)]
-                raise InputError(f"{origin} has {text!r} in {self.name!r}, a column of numbers.")
-            values = np.array([*numbers, np.nan])[_codes(values)]
+    def encode(self, column: Column, values: np.ndarray) -> np.ndarray:
         gaps, most = np.isnan(values), np.finfo(np.float32).max
-        scaled = (np.where(gaps, self.fill, values.astype(float)) - self.mean) / self.scale
-        return np.column_stack([scaled.clip(-most, most), gaps][: 1 + self.marks_gaps])
+        filled = np.where(gaps, self.fill, values.astype(float))
+        angles = 2 * np.pi * filled[:, None] / np.array(self.periods)
+        scaled, marks = (filled - self.mean) / self.scale, [gaps] if self.marks_gaps else []
+        return np.column_stack([scaled.clip(-most, most), *marks, np.sin(angles), np.cos(angles)])
 
 
-class Categories(_Fitted):
-    """A feature for each, where "" stands for a gap. An unseen category has none of them."""
+class Categories(BaseModel, frozen=True, extra="forbid"):
+    """A feature for each category, where "" stands for a gap. An unseen one has none of them."""
 
+    name: str
     categories: tuple[str, ...]
 
-    def features(self, column: Column, values: np.ndarray, origin: str) -> np.ndarray:
-        if column.categories is None:  # by chance, all of this table's look like numbers
-            numbers = np.array([numerals.number(text, ".") for text in self.categories], "f4")
-            gaps = np.isnan(values)[:, None] & (np.array(self.categories) == "")
-            return (values[:, None] == numbers) | gaps
-        own = {text.casefold(): index for index, text in enumerate(self.categories)}
-        places = np.array([own.get(text.casefold(), -1) for text in (*column.categories, "")])
-        return places[_codes(values), None] == np.arange(len(own))
+    def encode(self, column: Column, values: np.ndarray) -> np.ndarray:
+        places = positions([*(column.categories or ()), ""], self.categories)
+        return np.array(places)[category_codes(values), None]
 
 
-class Encoding(BaseModel):
+class Encoding(BaseModel, frozen=True, extra="forbid"):
     """How each column of a training table becomes features."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     parts: tuple[Numbers | Categories, ...]
 
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        """What another table must have; `load` takes them as `like`."""
-        return tuple(Column(part.name, getattr(part, "categories", None)) for part in self.parts)
+    def apply(self, columns: Sequence[Column], examples: np.ndarray) -> Any:
+        """Return a table's features, of shape (N, 1, 1, F), as an array or as `OneHotRows`."""
+        blocks, sources, codes = list[np.ndarray](), list[int](), list[int]()
+        for part, column, values in zip(self.parts, columns, examples[:, 0, 0].T, strict=True):
+            start = sources[-1] + 1 if sources else 0
+            blocks.append(part.encode(column, values).astype(np.float32))
+            if isinstance(part, Categories):
+                sources += [start] * len(part.categories)
+                codes += range(len(part.categories))
+            else:
+                sources += range(start, start + blocks[-1].shape[1])
+                codes += [-1] * blocks[-1].shape[1]
+        values = np.concatenate(blocks, axis=1)[:, None, None]
+        if max(codes) < 0:
+            return values
+        return OneHotRows(values, np.array(sources, np.int32), np.array(codes, np.float32))
 
-    def apply(
-        self, columns: Sequence[Column], images: np.ndarray, origin: str = "The table"
-    ) -> np.ndarray:
-        """(N, 1, 1, features) from any table that has the columns, in whatever order."""
-        place = {key(column.name): index for index, column in enumerate(columns)}
-        if missing := [part.name for part in self.parts if key(part.name) not in place]:
-            raise InputError(f"{origin} lacks the training table's columns {', '.join(missing)}.")
-        values, blocks = images.reshape(len(images), len(columns)), []
-        for part in self.parts:
-            index = place[key(part.name)]
-            blocks.append(part.features(columns[index], values[:, index], origin).astype("f4"))
-        return np.concatenate(blocks, axis=1)[:, None, None]
+    def seems_unencoded(self, examples: np.ndarray) -> bool:
+        """Return whether rows fit the training table's own values far better than its features."""
+        numbers = [part for part in self.parts if isinstance(part, Numbers)]
+        if len(numbers) != examples.shape[-1] or len(numbers) != len(self.parts):
+            return False
+        mean, scale = np.array([(part.mean, part.scale) for part in numbers]).T
+        values = examples[:, 0, 0].astype(float)
+        # Each is the log of a density with heavy tails, so that one wild value does not decide.
+        as_raw = -np.log1p(((values - mean) / scale) ** 2) - np.log(scale)
+        return bool((as_raw + np.log1p(values**2)).sum(1).mean() > 3)
+
+    def unseen(self, columns: Sequence[Column], examples: np.ndarray, origin: str) -> list[str]:
+        """Return a notice for each column with categories that training lacked."""
+        notices = []
+        for part, column, values in zip(self.parts, columns, examples[:, 0, 0].T, strict=True):
+            if isinstance(part, Numbers):
+                continue
+            is_new = part.encode(column, values)[:, 0] < 0
+            has_rare = len(part.categories) >= _MOST_CATEGORIES  # then unseen ones are usual
+            if is_new.all() or (is_new.any() and not has_rare):
+                names = np.array([*(column.categories or ()), ""])[category_codes(values[is_new])]
+                notices.append(
+                    f"{origin}: in {is_new.sum():,} of {len(values):,} rows, the column "
+                    f"{part.name!r} has a category that training lacked "
+                    f"({some([name or 'a gap' for name in np.unique(names)])}), which tells the "
+                    f"model nothing. Training had {some([*filter(None, part.categories)])}."
+                )
+        return notices
 
 
-def fit_encoding(columns: Sequence[Column], images: np.ndarray) -> Encoding:
-    """The encoding of a table's training rows, which `images` holds."""
+def fit_encoding(columns: Sequence[Column], examples: np.ndarray) -> Encoding:
+    """Return the encoding for a table's training rows."""
     from sklearn.impute import SimpleImputer
-    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+    from sklearn.preprocessing import StandardScaler
 
     parts: dict[int, Numbers | Categories] = {}
-    values = images.reshape(len(images), len(columns))
+    values = examples[:, 0, 0]
     if numeric := [index for index, column in enumerate(columns) if column.categories is None]:
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
         scaler = StandardScaler().fit(imputer.fit_transform(values[:, numeric].astype(float)))
         fitted = zip(numeric, imputer.statistics_, scaler.mean_, scaler.scale_, strict=True)
         for index, fill, mean, scale in fitted:
-            name, has_gaps = columns[index].name, bool(np.isnan(values[:, index]).any())
+            column, own = columns[index], values[:, index]
+            periods = (_PERIODS if (own % 1 > 0).any() else _PERIODS[:2]) if column.is_date else ()
             parts[index] = Numbers(
-                name=name, fill=fill, mean=mean, scale=scale, marks_gaps=has_gaps
+                name=column.name,
+                fill=fill,
+                mean=mean,
+                scale=scale,
+                marks_gaps=bool(np.isnan(own).any()),
+                periods=periods,
             )
     for index, column in enumerate(columns):
         if column.categories is not None:
-            encoder = OneHotEncoder(max_categories=_MOST_CATEGORIES + 1)
-            (seen,) = encoder.fit(_codes(values[:, [index]])).categories_
-            (rare,), names = encoder.infrequent_categories_, (*column.categories, "")
-            kept = seen if rare is None else np.setdiff1d(seen, rare)
+            seen, counts = np.unique_counts(category_codes(values[:, index]))
+            kept = np.sort(seen[np.argsort(counts, kind="stable")[-_MOST_CATEGORIES:]])
+            names = (*column.categories, "")
             parts[index] = Categories(name=column.name, categories=tuple(names[c] for c in kept))
     return Encoding(parts=tuple(parts[index] for index in sorted(parts)))
 
 
-def _codes(values: np.ndarray) -> np.ndarray:
-    """Indices into the categories, and −1 for a gap."""
+def category_codes(values: np.ndarray) -> np.ndarray:
+    """Return a column's indices into its categories, with −1 for a gap."""
     return np.nan_to_num(values, nan=-1).astype(int)

@@ -1,4 +1,4 @@
-"""Streaming images through a function, of which only the results are kept."""
+"""Stream images through a feature extractor, and keep only the features."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from depthjax import host
-from depthjax.data.caching import cached, shown
-from depthjax.data.form import Form, conform
+from depthjax.data.caching import cached, with_progress
 from depthjax.data.geometry import Geometry, reshape
+from depthjax.data.inputs import InputSpec, as_images, conform
 from depthjax.errors import InputError
 
 _BATCH = 64  # each is cached by itself, so an interrupted extraction goes on where it stopped
@@ -25,7 +25,7 @@ class Extractor(NamedTuple):
 def extract(
     contents: Sequence[object], pixels: Callable[[slice], np.ndarray], how: object, by: Extractor
 ) -> np.ndarray:
-    """(N, 1, 1, features). `contents` identifies each image, and `how` what `pixels` does to it."""
+    """Return (N, 1, 1, features). `contents` and `how` identify the pixels in the cache."""
     announced = host.console.is_terminal or len(contents) <= 10 * _BATCH
 
     def features(rows: slice) -> np.ndarray:
@@ -41,19 +41,25 @@ def extract(
 
     batches = [slice(start, start + _BATCH) for start in range(0, len(contents), _BATCH)]
     return np.concatenate(
-        [features(b) for b in shown(batches, "Extracting features", len(batches))]
+        [features(b) for b in with_progress(batches, "Extracting features", len(batches))]
     )
 
 
+def of_batch(images: np.ndarray, geometry: Geometry, by: Extractor) -> np.ndarray:
+    """Return the features of a user's array, which is one image or a batch of them."""
+    is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in (1, 3))
+    return of_arrays(as_images(images[None] if is_one else images, "images"), geometry, by)
+
+
 def of_arrays(images: np.ndarray, geometry: Geometry, by: Extractor) -> np.ndarray:
-    """The features of a batch of images, which are brought to `geometry` a few at a time."""
+    """Return the features of an array of images, which are resized a few at a time."""
     if images.shape[1:3] == (1, 1) or images.shape[3] not in (1, 3):
         raise InputError(
             f"Features are taken from grey or colour images, not from examples of shape "
             f"{images.shape[1:]}."
         )
     if images.dtype != np.uint8:
-        images = conform(images, Form(images.shape[1:], 0, 1), "The source")[0]
+        images = conform(images, InputSpec("images", images.shape[1:], 0, 1), "The source")[0]
     if images.dtype != np.uint8 and (images.min() < -0.5 or images.max() > 1.5):
         raise InputError(
             f"Features are taken from pixels, as bytes or from 0 to 1, but these run from "

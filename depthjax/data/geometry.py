@@ -1,28 +1,49 @@
-"""Bringing images to one size and colour: crop, then pad, then resize."""
+"""Bring images to one size, colour and bit depth. They are cropped, padded and then resized."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from depthjax import host
-from depthjax.errors import InputError
+from depthjax.errors import InputError, require
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
+Window = tuple[int, int]  # the 16-bit counts that become black and white
+FULL_WINDOW = 0, 65535
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """What to do to every image of a set. Sizes are (height, width); None leaves things be."""
+    """What to do to every image of a set. Sizes are (height, width); None means no change."""
 
     crop: Box | None = None
     pad: int = 0
     size: tuple[int, int] | None = None
     grey: bool | None = None
 
+    @staticmethod
+    def checked(crop: Any, pad: int, size: Any, grey: bool | None) -> "Geometry":
+        """Return the geometry for these options of `load`, or refuse them."""
+        size = (size, size) if isinstance(size, int) else size
+        require(
+            size is None or (len(size) == 2 and min(size) > 0),
+            "image_size",
+            size,
+            "a positive height and width",
+        )
+        is_box = crop is None or (
+            len(crop) == 4 and 0 <= crop[0] < crop[2] and 0 <= crop[1] < crop[3]
+        )
+        require(is_box, "crop", crop, "left, top, right, bottom in pixels")
+        require(pad >= 0, "pad", pad, "0 or more")
+        return Geometry(crop and tuple(crop), pad, size and tuple(size), grey)
+
     def size_of(self, height: int, width: int) -> tuple[int, int]:
-        """The size that an image comes out at."""
+        """Return the size of an image after all the steps."""
         if self.crop:
             height, width = self.crop[3] - self.crop[1], self.crop[2] - self.crop[0]
         return self.size or (height + 2 * self.pad, width + 2 * self.pad)
@@ -68,9 +89,30 @@ def reshape(images: np.ndarray, geometry: Geometry, limit: int) -> np.ndarray:
     return out
 
 
-def to_8_bits(values: np.ndarray) -> np.ndarray:
-    """Rescale 16-bit values; Pillow's own conversion clips them."""
-    return np.rint(np.clip(values, 0, 65535) / 257).astype(np.uint8)
+def to_8_bits(values: np.ndarray, window: Window = FULL_WINDOW) -> np.ndarray:
+    """Rescale 16-bit counts so that `window` spans 0 to 255. Pillow's own conversion clips them."""
+    low, high = window
+    return np.rint((np.clip(values, low, high) - low) / ((high - low) / 255)).astype(np.uint8)
+
+
+def choose_window(images: Sequence[np.ndarray], given: Window | None) -> tuple[Window, list[str]]:
+    """Return the window for a sample of 16-bit images, and a note unless it is the full one.
+
+    Its width is a power of two. Hot pixels and a few wild images are left outside it.
+    """
+    ends = np.array([np.quantile(image, [0, 0.001, 0.999, 1], method="lower") for image in images])
+    low, high = np.quantile(ends[:, 1], 0.1), np.quantile(ends[:, 2], 0.9)
+    least, most = ends[:, 0].min(), ends[:, 3].max()
+    low, high = (
+        (int(least), int(most)) if most - least <= 4 * (high - low) + 255 else (int(low), int(high))
+    )
+    width = 1 << max(8, (high - low).bit_length())
+    start = low // width * width if high >= 4 * width else 0
+    end = start + (1 << max(8, (high - start).bit_length())) - 1
+    window = given or ((start, end) if end - start < 2**14 else FULL_WINDOW)
+    note = f"The 16-bit images run from {least} to {most}. Black is {window[0]}, white {window[1]}."
+    is_usual = window == FULL_WINDOW and end - start >= 2**14
+    return window, [] if is_usual else [note]
 
 
 def check_memory(shape: tuple[int, ...], itemsize: int, limit: int) -> None:

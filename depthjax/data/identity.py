@@ -1,4 +1,4 @@
-"""What an example is known by, so that it keeps its side of a split when others are added."""
+"""Identify examples, so that each keeps its side of a split when others are added."""
 
 import zlib
 from collections import Counter
@@ -8,10 +8,11 @@ import numpy as np
 
 from depthjax.data.copies import fingerprints
 from depthjax.data.dataset import Column, Split
+from depthjax.data.encoding import category_codes
 
 
 def identities(split: Split, columns: Sequence[Column] | None, extracted: bool) -> np.ndarray:
-    """Each example's group, or else its content. `extracted` says that it holds frozen features.
+    """Return each example's group, or else a hash of it. `extracted` means frozen features.
 
     Those differ in their last bits between machines, so their files' names stand for them. Copies
     of an image stay together. Equal vectors do not, since they are often different cases.
@@ -31,11 +32,11 @@ def identities(split: Split, columns: Sequence[Column] | None, extracted: bool) 
 
 
 def _by_name(images: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
-    """With a hash of each category in place of its code, which a new category would shift."""
+    """Replace each category's code, which a new category would shift, by a hash of its name."""
     values = images.copy() if columns else images
     for index, column in enumerate(columns):
         if column.categories is not None:
             hashes = [zlib.crc32(name.casefold().encode()) >> 8 for name in column.categories]
-            codes = np.nan_to_num(images[..., index], nan=-1).astype(int)
+            codes = category_codes(images[..., index])
             values[..., index] = np.array([*hashes, np.nan])[codes]
     return values

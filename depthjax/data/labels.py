@@ -1,25 +1,20 @@
-"""Class names: sorting, choosing and matching them."""
+"""Sort, choose and match class names."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from depthjax.data.dataset import UNLABELLED, Dataset, Split, with_splits
+from depthjax.data.spelling import clean, plainest, positions
 from depthjax.errors import InputError, suggest
 
 ClassChoice = Sequence[str | int] | Mapping[str, Sequence[str | int] | str | int]
 
 
-def clean(name: object) -> str:
-    """A label as text, without outer spaces and with accents composed one way."""
-    return unicodedata.normalize("NFC", str(name)).strip()
-
-
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The distinct names: numbers first, by value, then the rest."""
+    """Return the distinct names: numbers first, by value, then the rest."""
 
     def key(name: str) -> tuple[bool, float, str]:
         is_number = re.fullmatch(r"[-+]?\d+(\.\d+)?", name) is not None
@@ -29,11 +24,11 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def encode(names: Sequence[str], place: Callable[[int], str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The classes, and each example's index into them. An empty name is no label."""
+    """Return the classes, and each example's index into them. An empty name is no label."""
     classes = in_order(filter(None, names))
     spellings: dict[str, str] = {}
     for name in classes:
-        other = spellings.setdefault(_plainest(name), name)
+        other = spellings.setdefault(plainest(name), name)
         if other != name:
             raise InputError(
                 f"The labels {other!r} ({place(names.index(other))}) and {name!r} "
@@ -44,27 +39,21 @@ def encode(names: Sequence[str], place: Callable[[int], str]) -> tuple[tuple[str
     return classes, np.array([index[name] for name in names], np.int32)
 
 
-def _plainest(name: str) -> str:
-    """What is left of a label without its case, its letters' width, and a closing "." or ".0"."""
-    folded = unicodedata.normalize("NFKC", name).casefold().strip("\0")
-    return re.sub(r"^(-?\d+)\.0+$|^(.*\w)\.$", r"\1\2", folded)
-
-
 def class_map(choice: ClassChoice, available: Sequence[str]) -> dict[str, str]:
-    """From each chosen label to the class it becomes. A mapping merges or renames labels."""
-    merged = choice if isinstance(choice, Mapping) else {clean(name): [name] for name in choice}
+    """Return the class that each chosen label becomes. A mapping merges or renames labels."""
     mapping: dict[str, str] = {}
-    for new, olds in merged.items():
-        for old in map(clean, [olds] if isinstance(olds, str | int) else olds):
-            if old not in available:
-                raise InputError(f"classes: there is no class {old!r}. {suggest(old, available)}")
-            if mapping.setdefault(old, clean(new)) != clean(new):
-                raise InputError(f"classes: {old!r} is in both {mapping[old]!r} and {new!r}.")
+    for old, new in _pairs(choice):
+        if old not in available:
+            raise InputError(f"classes: there is no class {old!r}. {suggest(old, available)}")
+        if mapping.setdefault(old, new) != new:
+            raise InputError(f"classes: {old!r} is in both {mapping[old]!r} and {new!r}.")
     return mapping
 
 
-def choose(dataset: Dataset, choice: ClassChoice) -> Dataset:
+def choose(dataset: Dataset, choice: ClassChoice | None) -> Dataset:
     """Keep only the chosen classes."""
+    if not choice:
+        return dataset
     mapping = class_map(choice, dataset.classes)
     classes = in_order(mapping.values())
     table = [classes.index(mapping[old]) if old in mapping else -1 for old in dataset.classes]
@@ -72,47 +61,57 @@ def choose(dataset: Dataset, choice: ClassChoice) -> Dataset:
     return with_splits(replace(dataset, classes=classes), splits)
 
 
-def match(split: Split, own: Sequence[str], classes: Sequence[str], name: str) -> Split:
-    """A test split, whose classes are `own`, with its labels as indices into `classes`."""
-    for label in np.unique(split.labels[split.labels != UNLABELLED]):
-        if own[label] not in classes:
-            first = int(np.argmax(split.labels == label)) + 1
-            raise InputError(
-                f"{name} has the class {own[label]!r} (first in example {first}), which training "
-                f"lacks. {suggest(own[label], classes)} Rename or leave out classes with the "
-                "`classes` key of its [datasets] table."
-            )
-    return _relabel(split, [classes.index(old) if old in classes else -1 for old in own])
+def indices(own: Sequence[str], classes: Sequence[str], choice: ClassChoice | None) -> list[int]:
+    """Return the index of each of another set's classes in `classes`, or −1.
 
-
-def positions(own: Sequence[str], classes: Sequence[str], choice: ClassChoice | None) -> list[int]:
-    """Where each of another set's classes is among `classes`, or −1. Their case does not matter.
-
-    `choice` is what made `classes`, perhaps by merging.
+    `choice` is what made `classes`, perhaps by merging. Spelling does not matter.
     """
-    index = {_plainest(name): place for place, name in enumerate(classes)}
-    for new, olds in choice.items() if isinstance(choice, Mapping) else ():
-        for old in [olds] if isinstance(olds, str | int) else olds:
-            index[_plainest(clean(old))] = classes.index(clean(new))
-    return [index.get(_plainest(name), -1) for name in own]
+    merged = {name: name for name in classes} | dict(_pairs(choice or ()))
+    targets = [classes.index(new) if new in classes else -1 for new in merged.values()]
+    return [targets[place] if place >= 0 else -1 for place in positions(own, [*merged])]
+
+
+def match(dataset: Dataset, classes: Sequence[str], choice: ClassChoice | None, name: str) -> Split:
+    """Return another set's `train` split, with labels that are indices into `classes`.
+
+    Its other classes are left out if `choice` made `classes`, and are otherwise refused.
+    """
+    split, table = dataset.train, indices(dataset.classes, classes, choice)
+    is_unknown = np.array(table)[split.labels] < 0
+    if is_unknown.all() or (is_unknown.any() and not choice):
+        first = int(is_unknown.argmax())
+        unknown = dataset.classes[split.labels[first]]
+        raise InputError(
+            f"{name} has the class {unknown!r} (first in example {first + 1}), which training "
+            f"lacks. {suggest(unknown, classes)} Rename or leave out classes with the "
+            "`classes` key of its [datasets] table."
+        )
+    return _relabel(split, table)
+
+
+def present(choice: ClassChoice, available: Sequence[str], name: str) -> ClassChoice:
+    """Return the part of a choice of classes that another set has, under old or new names."""
+    classes, kept = [new for _, new in _pairs(choice)], dict[str, list[str]]()
+    for own, index in zip(available, indices(available, classes, choice), strict=True):
+        if index >= 0:
+            kept.setdefault(classes[index], []).append(own)
+    if not kept:
+        raise InputError(f"{name} has none of the chosen classes; it has {', '.join(available)}.")
+    return kept
+
+
+def _pairs(choice: ClassChoice) -> Iterator[tuple[str, str]]:
+    """Yield each chosen label with the class that it becomes."""
+    for new, olds in (
+        choice.items() if isinstance(choice, Mapping) else zip(choice, choice, strict=True)
+    ):
+        for old in olds if isinstance(olds, list | tuple) else [olds]:
+            yield clean(old), clean(new)
 
 
 def _relabel(split: Split, table: Sequence[int]) -> Split:
-    """Leaves out the classes that `table` makes negative. What had no label stays so."""
+    """Map labels through `table`. Leave out the classes that it makes negative."""
     labels = np.array([*table, UNLABELLED], np.int32)[split.labels]
     kept = (labels >= 0) | (split.labels == UNLABELLED)
     split = replace(split, labels=labels)
     return split if kept.all() else split.take(kept)
-
-
-def present(choice: ClassChoice, available: Sequence[str], name: str) -> ClassChoice:
-    """The part of a choice of classes that another set has, under its old or its new names."""
-    merged = choice if isinstance(choice, Mapping) else {clean(old): [old] for old in choice}
-    kept = {}
-    for new, olds in merged.items():
-        names = {clean(old) for old in (new, *([olds] if isinstance(olds, str | int) else olds))}
-        if found := sorted(names & set(available)):
-            kept[new] = found
-    if not kept:
-        raise InputError(f"{name} has none of the chosen classes; it has {', '.join(available)}.")
-    return kept

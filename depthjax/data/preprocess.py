@@ -1,10 +1,11 @@
-"""From stored images to a network's inputs. What is fitted sees the training subset alone."""
+"""Equalise, centre and standardise examples. What is fitted sees the training subset alone."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from depthjax.data.dataset import blocks
 from depthjax.errors import InputError
 
 
@@ -36,7 +37,7 @@ def equalize(images: np.ndarray) -> np.ndarray:
 
 
 def fit(images: np.ndarray, subset: np.ndarray, steps: Collection[str], scale: float) -> Scaling:
-    """Centring subtracts the mean image. Standardising also divides by a channel's deviation."""
+    """Return the scaling that subtracts the mean image, and divides by each channel's deviation."""
     offset, factor = np.zeros(images.shape[1:]), np.full(images.shape[1:], scale)
     if "center" in steps or "standardize" in steps:
         offset += sum(block.sum(0) for block in _blocks(images, subset)) / len(subset)
@@ -48,7 +49,7 @@ def fit(images: np.ndarray, subset: np.ndarray, steps: Collection[str], scale: f
 
 
 def input_norms(images: np.ndarray, subset: np.ndarray, scaling: Scaling) -> dict[str, float]:
-    """The norms of the examples-by-features matrix of inputs that the bounds need."""
+    """Return the norms of the examples-by-features matrix of inputs, which the bounds need."""
     squares, peak = np.zeros(images.shape[1:]), 0.0
     for block in _blocks(images, subset):
         block -= scaling.offset
@@ -63,7 +64,5 @@ def input_norms(images: np.ndarray, subset: np.ndarray, scaling: Scaling) -> dic
 
 
 def _blocks(images: np.ndarray, subset: np.ndarray) -> Iterator[np.ndarray]:
-    count = max(1, 2**17 // images[0].size)
-    for start in range(0, len(subset), count):
-        block = images[subset[start : start + count]]
+    for block in blocks(images, subset):
         yield block / 255 if block.dtype == np.uint8 else block.astype(np.float64)

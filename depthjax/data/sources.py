@@ -1,4 +1,4 @@
-"""Telling what kind of source was given, and loading it."""
+"""Tell what kind of source was given, and load it."""
 
 import contextlib
 import os
@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 
 from depthjax import host
-from depthjax.data import binary, extraction, labels
-from depthjax.data.arrays import from_arrays, read_npz
-from depthjax.data.assemble import assemble
-from depthjax.data.cells import TABLE_SUFFIXES, read_table
-from depthjax.data.dataset import Column, Dataset, Split, with_splits
+from depthjax.data import extraction, labels
+from depthjax.data.dataset import Column, ColumnSchema, Dataset, Split, with_splits
 from depthjax.data.extraction import Extractor
-from depthjax.data.folders import list_folder
-from depthjax.data.geometry import Geometry, reshape
-from depthjax.data.images import Catalogue, Entry, decode, is_image, usual_size
-from depthjax.data.measurements import read_measurements
-from depthjax.data.named import NAMES, read_named
-from depthjax.data.table import list_table
-from depthjax.data.tfds import read_tfds
+from depthjax.data.geometry import Geometry, Window, reshape
+from depthjax.data.inputs import as_declared
+from depthjax.data.options import ReadingOptions
+from depthjax.data.readers import binary, hugging_face
+from depthjax.data.readers.arrays import from_arrays, read_npz
+from depthjax.data.readers.folders import list_folder
+from depthjax.data.readers.image_tables import list_images
+from depthjax.data.readers.images import Catalogue, Entry, decode, is_image, usual_size
+from depthjax.data.readers.measurements import read_measurements
+from depthjax.data.readers.named import NAMES, read_named
+from depthjax.data.readers.tables import is_table, read_table
+from depthjax.data.readers.tfds import read_tfds
 from depthjax.errors import InputError, suggest
 
 
@@ -32,34 +34,47 @@ def load(
     *,
     label: str | None = None,
     group: str | None = None,
+    drop: Sequence[str] | str = (),
+    columns: Mapping[str, str] | None = None,
+    read: Mapping[str, Any] | None = None,
+    inputs: str | None = None,
     classes: labels.ClassChoice | None = None,
     max_per_group: int | None = None,
     crop: Sequence[int] | None = None,
     pad: int = 0,
     image_size: int | Sequence[int] | None = None,
     grey: bool | None = None,
+    window: Window | None = None,
     memory_gb: float | None = None,
     labelled: bool = True,
-    like: Sequence[Column] | None = None,
+    like: ColumnSchema | Sequence[Column] | None = None,
     through: Extractor | None = None,
 ) -> Dataset:
     """Load a data set. Anything skipped or changed on the way is listed in its `notes`.
 
     Args:
         source: "digits", "mnist", "fashion_mnist", "cifar10" or "tfds:NAME"; the path of a
-            folder, a table or an .npz; a pair (images, labels); or a dict laid out as an .npz.
+            folder, a table or an .npz; a DataFrame; a pair (images, labels); or a dict laid out
+            as an .npz.
         label: A table's column of labels, or that feature of a TFDS set.
         group: The same for groups, which stay on one side of every split. "" means none.
+        drop: Columns that are never features.
+        columns: The type of some columns, "number", "category" or "date". These are features.
+        read: How a table is written, as pandas' `read_csv` takes it: `sep`, `decimal`,
+            `thousands`, `dayfirst`, `encoding`, `names` and `skiprows`; and Excel's `sheet_name`.
+        inputs: "images", "vectors", "table" or "tokens". It is inferred by default.
         classes: The labels to keep, or a mapping from new classes to the labels they merge.
         max_per_group: Keep at most this many examples of each group, always the same ones.
         crop: (left, top, right, bottom) in pixels, applied first.
         pad: Black pixels to add on every side, after cropping.
         image_size: (height, width), or one side, to resize to last.
         grey: True for one channel, False for three.
-        memory_gb: The most GiB that the images may take; by default half of the machine's.
+        window: The counts of 16-bit images that become black and white. By default they are
+            found from the training split.
+        memory_gb: The most GiB that the examples may take; by default half of the machine's.
         labelled: If False, examples without a label are kept, with the label −1, and the source
             may be a flat folder, a table without labels, or a bare array.
-        like: Another table's `columns`. Just these are read, and as the same kinds.
+        like: Another table's `schema` or `columns`. Just these are read, and as the same kinds.
         through: What turns batches of images into features. Only the features are kept.
 
     Returns:
@@ -69,53 +84,60 @@ def load(
         >>> load("digits", classes=[3, 8], image_size=16).test.images.shape
         (70, 16, 16, 1)
     """
-    limit = int(memory_gb * 2**30) if memory_gb else host.memory() // 2
-    geometry = _geometry(crop, pad, image_size, grey)
-    source = locate(source, Path())
+    options = ReadingOptions.checked(
+        limit=int(memory_gb * 2**30) if memory_gb else host.memory() // 2,
+        label=label,
+        group=group,
+        labelled=labelled,
+        drop=[drop] if isinstance(drop, str) else drop or (),
+        columns=columns or {},
+        read=read or {},
+        inputs=inputs,
+        window=window,
+        like=like if isinstance(like, ColumnSchema) else ColumnSchema(tuple(like or ())),
+    )
+    geometry, source = Geometry.checked(crop, pad, image_size, grey), locate(source, Path())
     try:
-        found = _read(source, label, group, labelled, like, limit)
+        found = _read(source, options)
         if classes and not labelled:  # the source may have few of them, or none
-            has = found.classes
-            classes = labels.present(classes, has, "The source") if has else None
+            classes = (
+                labels.present(classes, found.classes, "The source") if found.classes else None
+            )
         if isinstance(found, Catalogue):
-            dataset = _decoded(found, classes, geometry, limit, labelled, through)
+            kept = labels.class_map(classes, found.classes) if classes else found.classes
+            entries = [entry for entry in found.entries if entry.label in kept or not entry.label]
+            dataset = decode(replace(found, entries=entries), geometry, options, through)
+            dataset = as_declared(labels.choose(dataset, classes), inputs)
         else:
-            found = labels.choose(found, classes) if classes else found
-            dataset, classes = _reshaped(found, geometry, limit, through), None
+            dataset = as_declared(labels.choose(found, classes), inputs)
+            dataset = _reshaped(dataset, geometry, options.limit, through)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or source}: {error.strerror}.") from None
-    if classes:
-        dataset = labels.choose(dataset, classes)
-    return dataset if max_per_group is None else _capped(dataset, max_per_group)
+    if max_per_group is not None and (labelled or dataset.train.groups is not None):
+        dataset = _capped(dataset, max_per_group)
+    return replace(dataset, kind="vectors") if through else dataset
 
 
-def size_of_files(source: Any, label: str | None, group: str | None) -> tuple[int, int] | None:
-    """The usual size of a located source's images, if they are files that have to be decoded."""
-    if not (has_columns(source) or (isinstance(source, Path) and source.is_dir())):
-        return None
-    with contextlib.suppress(OSError):  # `load` reports it
-        if isinstance(found := _read(source, label, group, True, None, host.memory()), Catalogue):
-            return usual_size(found.entries)
+def size_of_files(source: Any, **options: Any) -> tuple[int, int] | None:
+    """Return the usual size of a located source's images, if they are files to be decoded."""
+    is_listed = isinstance(source, Path) and (source.is_dir() or is_table(source))
+    if is_listed or str(source).startswith("tfds:"):
+        with contextlib.suppress(OSError):  # `load` reports it
+            found = _read(source, ReadingOptions.checked(limit=host.memory(), **options))
+            return usual_size(found.entries) if isinstance(found, Catalogue) else None
     return None
 
 
 def short_name(source: Any) -> str:
-    """A source as part of a file's name."""
+    """Return a name for a source that can be part of a file's name."""
     if not isinstance(source, str | os.PathLike):
         return "arrays"
     path = Path(source) if Path(source).name.strip(".") else Path(Path(source).resolve().name)
     return re.sub(r"\W+", "-", "-".join([*path.parts[-2:-1], path.stem])).strip("-") or "data"
 
 
-def has_columns(source: Any) -> bool:
-    """Whether `label` and `group` mean anything for a located source."""
-    if isinstance(source, Path):
-        return source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir()
-    return isinstance(source, str) and source.startswith("tfds:")
-
-
 def locate(source: Any, base: Path) -> Any:
-    """A set's name in its usual spelling, or the path that `source` means, counted from `base`."""
+    """Return a set's name in its usual spelling, or the path of `source`, counted from `base`."""
     if not isinstance(source, str | os.PathLike):
         return source
     if isinstance(source, str):
@@ -133,65 +155,43 @@ def locate(source: Any, base: Path) -> Any:
     raise InputError(f"There is no data set, file or folder {str(path)!r}.{hint}")
 
 
-def _geometry(crop: Any, pad: int, size: Any, grey: bool | None) -> Geometry:
-    size = (size, size) if isinstance(size, int) else size
-    if size is not None and (len(size) != 2 or min(size) < 1):
-        raise InputError(f"image_size must be a positive height and width, not {list(size)}.")
-    if crop is not None and not (
-        len(crop) == 4 and 0 <= crop[0] < crop[2] and 0 <= crop[1] < crop[3]
-    ):
-        raise InputError(f"crop must be left, top, right, bottom in pixels, not {list(crop)}.")
-    if pad < 0:
-        raise InputError(f"pad must not be negative, but is {pad}.")
-    return Geometry(crop and tuple(crop), pad, size and tuple(size), grey)
-
-
-def _read(
-    source: Any,
-    label: str | None,
-    group: str | None,
-    labelled: bool,
-    like: Sequence[Column] | None,
-    limit: int,
-) -> Dataset | Catalogue:
-    """The source's values, or a list of its images if they have yet to be decoded."""
-    if not has_columns(source):
-        if group or (label and labelled):
-            raise InputError("`label` and `group` name columns, so they need a table or TFDS set.")
-        return _without_columns(source, labelled, limit)
-    if isinstance(source, str):
-        return read_tfds(source.removeprefix("tfds:"), label, group, labelled, limit)
-    table = read_table(source, [label or "", *(column.name for column in like or ())], limit)
-    listing = None if like else list_table(table, label, group, labelled)
-    return listing or read_measurements(table, label, group, labelled, like)
-
-
-def _without_columns(source: Any, labelled: bool, limit: int) -> Dataset | Catalogue:
+def _read(source: Any, options: ReadingOptions) -> Dataset | Catalogue:
+    """Return the source's examples, or a list of its images if they have yet to be decoded."""
+    if isinstance(source, str) and source.startswith("tfds:"):
+        return read_tfds(source.removeprefix("tfds:"), options)
+    is_folder = isinstance(source, Path) and source.is_dir()
+    table = read_table(source, options) if is_table(source) else None
+    if table := table or (hugging_face.read_folder(source, options) if is_folder else None):
+        has_images = not options.like.columns and options.inputs in (None, "images")
+        return (has_images and list_images(table, options)) or read_measurements(table, options)
+    keys = [k for k in ("label", "group", "drop", "columns", "read") if getattr(options, k)]
+    if keys and options.labelled:
+        raise InputError(f"`{keys[0]}` concerns a table's columns, but the source has none.")
     if isinstance(source, Dataset):
         return source
     if isinstance(source, str):
-        arrays, notes = read_named(source, limit)
-        return from_arrays(arrays, source, labelled, notes)
+        return from_arrays(*read_named(source, options.limit), source, options)
     if isinstance(source, Mapping):
-        return from_arrays(source, "The source", labelled)
+        return from_arrays(source, [], "The source", options)
     if isinstance(source, Sequence) and len(source) == 2:
-        return from_arrays({"images": source[0], "labels": source[1]}, "The source", labelled)
-    if isinstance(source, Path) and source.is_dir():
-        arrays, notes = binary.read_idx_folder(source, limit)
+        return from_arrays({"images": source[0], "labels": source[1]}, [], "The source", options)
+    if is_folder:
+        arrays, notes = binary.read_idx_folder(source, options.limit)
         if not arrays:
             arrays, notes = binary.read_cifar_folder(source)
         if not arrays:
-            return list_folder(source, labelled)
-        return from_arrays(arrays, str(source), labelled, notes)
+            return list_folder(source, options.labelled)
+        return from_arrays(arrays, notes, str(source), options)
     if isinstance(source, Path) and source.suffix.lower() in (".npz", ".npy"):
-        return from_arrays(read_npz(source, limit), str(source), labelled)
-    if not labelled and isinstance(source, Path) and is_image(source.name):
+        return from_arrays(read_npz(source, options.limit), [], str(source), options)
+    if not options.labelled and isinstance(source, Path) and is_image(source.name):
         return Catalogue([Entry(source, str(source), source.name, "")], [])
-    if not labelled and hasattr(source, "__array__"):
-        return from_arrays({"images": source}, "The source", labelled)
+    if not options.labelled and hasattr(source, "__array__"):
+        return from_arrays({"images": source}, [], "The source", options)
     what = source if isinstance(source, Path) else f"A {type(source).__name__}"
     raise InputError(
-        f"{what} is not a source. Give a folder, .csv, .parquet, .npz or (images, labels)."
+        f"{what} is not a source. Give a folder, a .csv, .xlsx, .jsonl, .parquet or .npz, a "
+        "DataFrame, or (images, labels)."
     )
 
 
@@ -207,35 +207,6 @@ def _reshaped(
     _, height, width, channels = dataset.train.images.shape
     found_shape = (*replace(geometry, size=None).size_of(height, width), channels)
     return with_splits(replace(dataset, found_shape=found_shape), splits)
-
-
-def _decoded(
-    listing: Catalogue,
-    classes: labels.ClassChoice | None,
-    geometry: Geometry,
-    limit: int,
-    labelled: bool,
-    through: Extractor | None,
-) -> Dataset:
-    entries = listing.entries
-    if classes:  # do not decode what will be left out
-        kept = labels.class_map(classes, listing.classes)
-        entries = [entry for entry in entries if entry.label in kept or not entry.label]
-    if geometry.grey is None:
-        geometry = replace(geometry, grey=listing.grey)
-    images, notes, found_shape = decode(entries, geometry, limit, through)
-    dataset = assemble(
-        images,
-        [entry.label for entry in entries],
-        [entry.split for entry in entries],
-        lambda index: entries[index].place,
-        labelled=labelled,
-        groups=[entry.group or "" for entry in entries] if entries[0].group else None,
-        folds=[e.fold or "~" for e in entries] if any(e.fold for e in entries) else None,
-        names=[entry.name for entry in entries],
-        notes=listing.notes + notes,
-    )
-    return replace(dataset, roles=listing.roles, found_shape=found_shape)
 
 
 def _capped(dataset: Dataset, most: int) -> Dataset:

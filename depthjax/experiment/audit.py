@@ -1,5 +1,6 @@
 """Counting the copies and shared groups among a job's sets. `certify` interprets the counts."""
 
+import math
 import threading
 
 import numpy as np
@@ -11,6 +12,7 @@ from depthjax.store.records import Audit, Overlap
 
 # A larger training set is searched for near copies of itself only if it is to be certified on.
 _MOST_SEARCHED = 10_000
+_MOST_VALUES = 2**24
 
 
 class Auditor:
@@ -67,8 +69,10 @@ class Auditor:
         key = subset.key, among.key if among else None, near, augment
         with self._lock:
             if key not in self._found:
-                examples = subset.device_data.stored[subset.rows]
-                others = None if among is None else among.device_data.stored[among.rows]
+                # A large table's categories are compared as codes, and not as one-hot features.
+                is_large = math.prod(job.splits.pool.device_data.stored.shape) > _MOST_VALUES
+                examples = subset.examples_on_host(as_codes=is_large)
+                others = None if among is None else among.examples_on_host(as_codes=is_large)
                 found = find_copies(examples, others, exact_only=not near, augment=augment)
                 self._found[key] = found
             return self._found[key]

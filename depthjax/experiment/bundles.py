@@ -17,6 +17,8 @@ from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.rademacher import links
 from depthjax.config import models, user_code
 from depthjax.config.schema import Settings
+from depthjax.data.dataset import InputKind
+from depthjax.data.inputs import InputSpec
 from depthjax.data.preprocess import Scaling
 from depthjax.errors import InputError, in_words
 from depthjax.experiment import code_digests, recipe
@@ -50,6 +52,7 @@ class _Order:
 
     key: str
     shape: Shape
+    kind: InputKind
     classes: int
     lowering: Lowering
     settings: Settings = field(compare=False)
@@ -63,7 +66,7 @@ class Builder:
         self._base, self._lowering = base, lowering
         self._build_own = functools.cache(_build)  # it may be edited before the next config
 
-    def build(self, settings: Settings, shape: Shape, classes: int) -> ModelBundle:
+    def build(self, settings: Settings, spec: InputSpec, classes: int) -> ModelBundle:
         loss, static = settings.loss, run_ids.essentials(settings)
         left_out = _NOT_COMPILED | (set() if recipe.follows_length(settings.train) else {"steps"})
         train = {key: value for key, value in static["train"].items() if key not in left_out}
@@ -74,7 +77,7 @@ class Builder:
         method = methods.method_for(settings)
         train["method"] = type(method).__name__, method.compiled_options
         key = json.dumps([static["model"], train, objective, settings.data.augment], default=id)
-        order = _Order(key, shape, classes, self._lowering, settings, self._base)
+        order = _Order(key, spec.shape, spec.kind, classes, self._lowering, settings, self._base)
         return (_build_ours if is_ours else self._build_own)(order)
 
 
@@ -92,7 +95,7 @@ def _build(order: _Order) -> ModelBundle:
         make = user_code.resolve(settings.model.name, order.base, "model.name")
         with _trying("model.name", order.base):
             module = own_module(make, order.classes, settings.model.args or {})
-            model = own_model(module, order.shape, train)
+            model = own_model(module, order.shape, train, order.kind)
             if (found := model.trace.out_avals[0].shape) != logits.shape:
                 raise ValueError(f"logits have shape {found}, not {logits.shape}")
             code["model"] = code_digests.of_model(model)
@@ -144,4 +147,6 @@ def _trying(key: str, base: Path) -> Iterator[None]:
         with user_code.importing_from(base):
             yield
     except Exception as error:
-        raise InputError(f"{key} cannot be trained: {in_words(error)}") from error
+        wants_integers = key == "model.name" and "integer" in str(error).lower()
+        hint = ' For token ids, set data.inputs = "tokens".' if wants_integers else ""
+        raise InputError(f"{key} cannot be trained: {in_words(error)}{hint}") from error

@@ -1,4 +1,4 @@
-"""Data sets, each loaded once, and their division into the parts that jobs use."""
+"""Load each data set once, and divide it into the parts that jobs train and test on."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,62 +8,57 @@ from typing import Any, TypeVar
 import numpy as np
 
 from depthjax import host
-from depthjax.architecture.base import by
 from depthjax.config.cells import source_name
 from depthjax.config.schema import Data, Source
 from depthjax.data import labels
-from depthjax.data.dataset import Dataset, Split
-from depthjax.data.encoding import fit_encoding
+from depthjax.data.dataset import Dataset, Split, with_splits
 from depthjax.data.extraction import Extractor
-from depthjax.data.form import conform, form_of
 from depthjax.data.identity import identities
+from depthjax.data.preprocessor import Preprocessor
 from depthjax.data.sources import load, locate
 from depthjax.data.splits import assign_folds, check_groups, hold_out, hold_out_by_content
 from depthjax.errors import InputError, nearest
 from depthjax.experiment.features import feature_options
 from depthjax.experiment.subsets import DeviceData, Splits, Subset
+from depthjax.store.records import Record
 
 T = TypeVar("T")
 
 
 class DatasetCache:
-    """`datasets` are sources by name, and relative paths count from `base`."""
+    """Keeps loaded data sets. `datasets` are sources by name, and paths count from `base`."""
 
     def __init__(
         self, datasets: Mapping[str, Source], base: Path, memory_gb: float | None = None
     ) -> None:
         self._datasets, self._base, self._memory_gb = datasets, base, memory_gb
         self._kept: dict[tuple, Any] = {}
+        self._printed: set[str] = set()
 
     def dataset(self, data: Data) -> Dataset:
-        """The set that `data` trains on."""
+        """Return the set that `data` trains on."""
         return self._load(self._source(data) | self._geometry(data))
 
-    def splits(self, data: Data, fold: int | None, equal_chance: bool = True) -> Splits:
-        dataset = self.dataset(data)
-        cuts = (
-            data.folds,
-            data.holdout,
-            data.hold_by,
-            data.validation,
-            "equalize" in data.preprocess,
-            equal_chance,
-        )
-        own = self._once(
-            ("parts", id(dataset), fold, *cuts), lambda: self._divide(data, fold, equal_chance)
-        )
-        name = source_name(data.source)
-        tests = {name + suffix: part for suffix, part in own.tests.items()}
+    def splits(self, data: Data, fold: int | None, run: Record | None = None) -> Splits:
+        """Return one fold's splits. With a finished `run`, read and divide the data as it did."""
+        options = self._source(data) | self._geometry(data)
+        if run:
+            options |= {"like": run.preprocessor.table, "window": run.preprocessor.window}
+        dataset, as_run = self._load(options), run and (run.equal_chance, run.digests["data"])
+        cuts = data.folds, data.holdout, data.hold_by, data.validation, fold
+        key = "splits", id(dataset), *cuts, "equalize" in data.preprocess, as_run
+        own = self._once(key, lambda: self._divide(dataset, data, fold, run))
+        tests = {source_name(data.source) + suffix: part for suffix, part in own.tests.items()}
+        notices = own.notices
         for source in data.test_on:
-            other = source_name(source)
-            if other == "arrays":
-                other = f"arrays {len(tests)}"
-            if other not in tests:
-                tests[other] = self._foreign(source, other, data, own)
-        return replace(own, tests=tests)
+            name = source_name(source)
+            name = f"arrays {len(tests)}" if name == "arrays" else name
+            if name not in tests:
+                tests[name], more = self._test_set(source, name, data, own)
+                notices += more
+        return replace(own, tests=tests, notices=notices)
 
-    def _divide(self, data: Data, fold: int | None, equal_chance: bool) -> Splits:
-        dataset = self.dataset(data)
+    def _divide(self, dataset: Dataset, data: Data, fold: int | None, run: Record | None) -> Splits:
         if len(dataset.classes) < 2:
             raise InputError(
                 f"data.source has the one class {dataset.classes[0]!r}, but needs two."
@@ -74,33 +69,29 @@ class DatasetCache:
             folds = self._once(("folds", train, count), lambda: assign_folds(train, count))
             rows, tested = rows[folds != fold], rows[folds == fold]
         elif dataset.test is None:
-            rows, tested = _hold_out(dataset, rows, data, "holdout", equal_chance)
+            rows, tested = _hold_out(dataset, rows, data, "holdout", run)
         if data.validation:
-            rows, validated = _hold_out(dataset, rows, data, "validation", equal_chance)
+            rows, validated = _hold_out(dataset, rows, data, "validation", run)
         for held in (tested, validated):
             self._check_classes(dataset, rows, held)
 
-        encoding, whole = None, dataset.splits
-        if columns := dataset.columns:
-            encoding = fit_encoding(columns, train.images[rows])
-            whole = {
-                n: replace(s, images=encoding.apply(columns, s.images)) for n, s in whole.items()
-            }
-        stocks = {name: self._stock(split, data) for name, split in whole.items()}
-        tests = {} if tested is None else {"": Subset(stocks["train"], tested)}
-        if "test" in stocks:
-            tests[":test" if tests else ""] = stocks["test"].whole()
-        validation = stocks["validation"].whole() if "validation" in stocks else None
-        images, through = whole["train"].images, self._geometry(data).get("through")
+        options = self._source(data) | self._geometry(data)
+        preprocessor = run.preprocessor if run else Preprocessor.fit(dataset, rows, options)
+        encoded = preprocessor.encode(dataset).splits
+        stored = {name: self._device_data(split, data) for name, split in encoded.items()}
+        tests = {} if tested is None else {"": Subset(stored["train"], tested)}
+        if "test" in stored:
+            tests[":test" if tests else ""] = stored["test"].whole()
+        validation = stored["validation"].whole() if "validation" in stored else None
         return Splits(
             dataset.classes,
-            form_of(images if len(rows) == len(images) else images[rows]),
-            Subset(stocks["train"], rows),
-            validation if validated is None else Subset(stocks["train"], validated),
+            preprocessor,
+            Subset(stored["train"], rows),
+            validation if validated is None else Subset(stored["train"], validated),
             tests,
             self._source(data),
-            encoding,
-            through and through.name,
+            dataset.notices,
+            dataset.inferred,
         )
 
     def _check_classes(self, dataset: Dataset, pool: np.ndarray, held: np.ndarray | None) -> None:
@@ -114,44 +105,32 @@ class DatasetCache:
                     f"{found} sees none of the classes that it is tested on. Check that `label` "
                     "names the classes, and not ids or the groups."
                 )
-            self._note(f"{found} never sees them, and they all count as errors.")
+            self._print(f"{found} never sees them, and they all count as errors.")
 
-    def _foreign(self, source: Any, name: str, data: Data, own: Splits) -> Subset:
-        """A further test set, brought to the training set's classes, form and columns."""
-        options, geometry = self._options(source, "data.test_on"), own.form.geometry
-        if own.encoding:
-            options |= {"like": own.encoding.columns}
-        elif data.features:
-            options |= self._geometry(data)
-        elif own.form.is_image:
-            options |= {"image_size": geometry.size, "grey": geometry.grey}
-        dataset = self._load(options)
-        choice = data.classes or own.source["classes"]
+    def _test_set(
+        self, source: Any, name: str, data: Data, own: Splits
+    ) -> tuple[Subset, tuple[str, ...]]:
+        """Return a `test_on` set, read like the training set, and the notices about it."""
+        options = self._options(source, "data.test_on") | own.preprocessor.load_options
+        dataset = self._load(options | (self._geometry(data) if data.features else {}))
+        choice = None if options["classes"] else own.source["classes"]
 
-        def matched() -> Subset:
-            chosen = dataset
-            if choice and not options["classes"]:
-                chosen = labels.choose(dataset, labels.present(choice, dataset.classes, name))
-            split = labels.match(chosen.test or chosen.train, chosen.classes, own.classes, name)
-            images, found = split.images, dataset.found_shape
-            if own.encoding:
-                images = own.encoding.apply(dataset.columns or (), images, name)
-            if not (own.encoding or data.features):
-                images, notes = conform(images, own.form, name)
-                if found and tuple(found) != own.form.shape:
-                    notes.append(f"{name}: converted from {by(found)} to {by(own.form.shape)}.")
-                self._note(*notes)
-            same = images is split.images
-            return self._stock(split if same else replace(split, images=images), data).whole()
+        def matched() -> tuple[Subset, tuple[str, ...]]:
+            tested = with_splits(dataset, {"train": dataset.test or dataset.train})
+            found = own.preprocessor.apply(tested, name)
+            self._print(*found.notes)
+            split = labels.match(found, own.classes, choice, name)
+            return self._device_data(split, data).whole(), found.notices
 
-        like = own.classes, own.form, id(own.encoding), "equalize" in data.preprocess
-        return self._once(("foreign", id(dataset), repr(choice), *like), matched)
+        like = own.classes, repr(own.preprocessor), repr(choice), "equalize" in data.preprocess
+        return self._once(("test_on", id(dataset), *like), matched)
 
-    def _stock(self, split: Split, data: Data) -> DeviceData:
+    def _device_data(self, split: Split, data: Data) -> DeviceData:
         equalized = "equalize" in data.preprocess
-        return self._once(("stock", split, equalized), lambda: DeviceData(split, equalized))
+        return self._once(("device", split, equalized), lambda: DeviceData(split, equalized))
 
     def _source(self, data: Data) -> dict[str, Any]:
+        """Return the training source's options. Keys under [data] override its [datasets] table."""
         options = self._options(data.source, "data.source")
         own = data.model_fields_set & options.keys() - {"source"}
         return options | {key: getattr(data, key) for key in own}
@@ -176,18 +155,18 @@ class DatasetCache:
         def identity(key: str, value: Any) -> Any:
             if isinstance(value, Extractor):
                 return value.name
-            return (
-                id(value) if key == "source" and not isinstance(value, str | Path) else repr(value)
-            )
+            is_object = key == "source" and not isinstance(value, str | Path)
+            return id(value) if is_object else repr(value)
 
         key = ("dataset", *((name, identity(name, options[name])) for name in sorted(options)))
         dataset = self._once(key, lambda: load(**options, memory_gb=self._memory_gb))
-        self._note(*dataset.notes)
+        self._print(*dataset.notes)
         return dataset
 
-    def _note(self, *notes: str) -> None:
+    def _print(self, *notes: str) -> None:
         for note in notes:
-            if self._kept.setdefault(("note", note), marker := object()) is marker:
+            if note not in self._printed:
+                self._printed.add(note)
                 host.console.print(note)
 
     def _once(self, key: tuple, make: Callable[[], T]) -> T:
@@ -197,9 +176,10 @@ class DatasetCache:
 
 
 def _hold_out(
-    dataset: Dataset, rows: np.ndarray, data: Data, key: str, equal_chance: bool
+    dataset: Dataset, rows: np.ndarray, data: Data, key: str, run: Record | None
 ) -> tuple[np.ndarray, np.ndarray]:
     if data.hold_by == "class":
+        equal_chance = run is None or run.equal_chance
         return hold_out(dataset.train, rows, getattr(data, key), equal_chance=equal_chance)
     known_by = identities(dataset.train, dataset.columns, bool(data.features))
     return hold_out_by_content(known_by, rows, getattr(data, key), key)

@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from depthjax.architecture.shapes import Architecture, Shape
 from depthjax.config.schema import Train
+from depthjax.data.dataset import InputKind
 from depthjax.data.preprocess import Scaling
 from depthjax.nn.network import Network
 from depthjax.nn.separable import Lowering
@@ -34,8 +35,16 @@ def described_model(architecture: Architecture, lowering: Lowering, train: Train
     )
 
 
-def own_model(module: nn.Module, shape: Shape, train: Train) -> Classifier:
-    return _model(module, shape, train.batch_size, train.precision)
+def own_model(module: nn.Module, shape: Shape, train: Train, kind: InputKind) -> Classifier:
+    """Wrap a user's module. It gets token ids as integers of shape (batch, length)."""
+    if kind != "tokens":
+        return _model(module, shape, train.batch_size, train.precision)
+    example = jax.ShapeDtypeStruct((train.batch_size, shape[-1]), jnp.int32)
+    return Classifier(module, example, _token_ids, train.precision)
+
+
+def _token_ids(stored: Array, scaling: Scaling) -> Array:
+    return stored.reshape(len(stored), -1)
 
 
 def own_module(function: Callable[..., Any], classes: int, args: Mapping[str, Any]) -> nn.Module:

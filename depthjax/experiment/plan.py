@@ -10,6 +10,7 @@ from depthjax import host, limits
 from depthjax.config import user_code
 from depthjax.config.cells import Cell, make_cell
 from depthjax.config.loading import Config
+from depthjax.config.models import is_preset
 from depthjax.config.schema import Compute, Settings
 from depthjax.errors import InputError, TooFewExamples
 from depthjax.experiment import recipe
@@ -144,7 +145,7 @@ class _Resolver:
         splits = self.library.splits(cell.settings.data, fold)
         size = _size(cell.settings, splits)
         settings = _settled(cell.settings, splits, size)
-        bundle = self.builder.build(settings, splits.form.shape, len(splits.classes))
+        bundle = self.builder.build(settings, splits.spec, len(splits.classes))
         digests = {"data": splits.digest} | bundle.code
         priors = self._priors(cell, seeds, fold, size)
         jobs = [
@@ -175,8 +176,15 @@ def _settled(settings: Settings, splits: Splits, size: int) -> Settings:
     """With what had to wait for the data."""
     train = settings.train
     changes: dict[str, int | None] = {}
-    if (spatial := set(settings.data.augment) - {"mixup"}) and not splits.form.is_image:
+    if (spatial := set(settings.data.augment) - {"mixup"}) and not splits.spec.is_image:
         raise InputError(f"data.augment: {min(spatial)} needs images, not feature vectors.")
+    if splits.spec.kind == "tokens" and (
+        is_preset(settings.model) or settings.data.preprocess or settings.data.augment
+    ):
+        raise InputError(
+            'data.inputs = "tokens" needs a model of your own that embeds them, and no '
+            "data.preprocess or data.augment."
+        )
     if train.epochs:
         changes["steps"] = recipe.steps_for(train.epochs, size, train.batch_size)
     if train.keep == "best":

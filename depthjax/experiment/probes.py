@@ -3,18 +3,19 @@
 import jax
 import numpy as np
 
-from depthjax.data.form import Form
+from depthjax.data.inputs import InputSpec
 from depthjax.data.preprocess import Scaling
 from depthjax.training import evaluation
 from depthjax.training.model import Classifier, Variables
 
 
 def logits(
-    model: Classifier, variables: Variables, scaling: Scaling, form: Form, count: int = 8
+    model: Classifier, variables: Variables, scaling: Scaling, spec: InputSpec, count: int = 8
 ) -> np.ndarray:
     """Of seeded noise, since the user's examples may be private."""
-    noise = np.random.RandomState(0).uniform(form.low, form.high, (count, *form.shape))
-    return evaluation.logits(model, variables, scaling, noise.astype(np.float32))
+    noise = np.random.RandomState(0).uniform(spec.low, spec.high, (count, *spec.shape))
+    dtype = np.int32 if spec.kind == "tokens" else np.float32
+    return evaluation.logits(model, variables, scaling, noise.astype(dtype))
 
 
 def sizes(variables: Variables) -> np.ndarray:

@@ -53,7 +53,7 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
         if job.role == "run":
             arrays["calibration"] = np.array(calibrate(logits, validation.labels))
     if not bundle.architecture and not diverged:
-        probed = bundle.train_step.model, variables, scaling, splits.form
+        probed = bundle.train_step.model, variables, scaling, splits.spec
         arrays["probe"] = probes.logits(*probed)
         fields["depends_on_batch"] = not probes.agree(
             probes.logits(*probed, 1), arrays["probe"][:1]
@@ -71,7 +71,7 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
         versions=_versions(),
         device=jax.local_devices()[0].device_kind,
         classes=splits.classes,
-        input_shape=splits.form.shape,
+        input_shape=splits.spec.shape,
         layers=models.to_tables(bundle.architecture) if bundle.architecture else None,
         parameters=bundle.parameters,
         grouped=subset.is_grouped,
@@ -81,9 +81,9 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
         train_error=None if diverged else trained.error,
         validation_size=None if splits.validation is None else len(splits.validation),
         validation_error=validation_error,
-        value_range=(splits.form.low, splits.form.high),
-        encoding=splits.encoding,
-        extractor=splits.extractor,
+        preprocessor=splits.preprocessor,
+        notices=splits.notices,
+        inferred=splits.inferred,
         source=plain(splits.source),
         kept_step=kept_step,
         role=job.role,

@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
-import numpy as np
 
 from depthjax import host
 from depthjax.config import keys, user_code
 from depthjax.config.schema import Data, Source
-from depthjax.data.form import Form
-from depthjax.data.preprocess import Scaling
 from depthjax.errors import InputError, in_words
 from depthjax.experiment import probes
 from depthjax.experiment.datasets import DatasetCache
@@ -66,7 +63,7 @@ class Reloader:
             for base in self.bases if any(key in x.tests.values() for x in manifest.runs) else ():
                 try:
                     splits = DatasetCache(_datasets(manifest), base).splits(
-                        data, record.fold, record.equal_chance
+                        data, record.fold, record
                     )
                 except InputError as error:
                     failure = str(error)
@@ -80,7 +77,7 @@ class Reloader:
         train, name = method_for(record.settings).train, str(record.settings.model.name)
         if module is not None:
             linen = module if isinstance(module, nn.Module) else FromNNX(module)
-            model = own_model(linen, record.input_shape, train)
+            model = own_model(linen, record.input_shape, train, record.preprocessor.spec.kind)
             self._verify(model, record, arrays, "The given module")
             return model
         if architecture := weights.architecture(record):
@@ -109,7 +106,9 @@ class Reloader:
                 module = own_module(make, len(record.classes), model.args or {})
             except Exception as error:
                 raise InputError(f"{model.name} raised {in_words(error)}") from error
-            self._models[key] = own_model(module, record.input_shape, train)
+            self._models[key] = own_model(
+                module, record.input_shape, train, record.preprocessor.spec.kind
+            )
         return self._models[key]
 
     def _verify(self, model: Classifier, record: Record, arrays: Any, name: str) -> None:
@@ -124,7 +123,7 @@ class Reloader:
         changed = f"{name} has changed since the run {record.run_id} was trained"
         try:
             if examples is None:
-                found = probes.logits(model, variables, scaling, form(record, scaling))
+                found = probes.logits(model, variables, scaling, record.preprocessor.spec)
             else:
                 found = evaluation.scores(model, variables, scaling, examples).margins
         except Exception as error:
@@ -137,7 +136,7 @@ class Reloader:
         failures = []
         for data, base in self._places(record):
             try:
-                splits = self._library(base).splits(data, record.fold, record.equal_chance)
+                splits = self._library(base).splits(data, record.fold, record)
             except InputError as error:
                 failures.append(str(error))
                 continue
@@ -190,15 +189,3 @@ def _datasets(manifest: Manifest) -> dict[str, Source]:
         with contextlib.suppress(InputError):
             found[name] = keys.validate(Source, table)
     return found
-
-
-def form(record: Record, scaling: Scaling) -> Form:
-    """Format 1 stored no range, so there it is told from the largest input."""
-    height, width, channels = record.input_shape
-    if record.value_range:
-        return Form((height, width, channels), *record.value_range)
-    offset, peak = scaling.offset, record.inputs.peak
-    if offset.min() >= 0 and offset.max() <= 1 and peak <= 1.001 * scaling.factor.max():
-        return Form((height, width, channels), 0, 1)
-    reach = peak / np.min(scaling.factor)
-    return Form((height, width, channels), float(offset.min() - reach), float(offset.max() + reach))

@@ -11,8 +11,9 @@ import numpy as np
 
 from depthjax.data import preprocess
 from depthjax.data.dataset import Split
-from depthjax.data.encoding import Encoding
-from depthjax.data.form import Form
+from depthjax.data.encoding import OneHotRows
+from depthjax.data.inputs import InputSpec
+from depthjax.data.preprocessor import Preprocessor
 from depthjax.store import run_ids
 from depthjax.training.evaluation import Examples
 
@@ -32,7 +33,7 @@ class DeviceData:
     def fitted(
         self, rows: np.ndarray, steps: Collection[str], scale: float
     ) -> tuple[preprocess.Scaling, dict[str, float]]:
-        """The scaling for these rows, and its inputs' norms. Seeds that take all rows share it."""
+        """Return the scaling for these rows and the inputs' norms, reusing the last result."""
         in_order, (key, found) = np.sort(rows), self._last_fit
         if key != (wanted := (in_order.tobytes(), steps, scale)):
             scaling = preprocess.fit(self.stored, in_order, steps, scale)
@@ -86,22 +87,31 @@ class Subset:
         rows = self.rows.astype("<i8").tobytes()
         return hashlib.sha256(self.device_data.split.digest.encode() + rows).hexdigest()[:16]
 
+    def examples_on_host(self, *, as_codes: bool = False) -> np.ndarray:
+        """Return a copy of the examples. `as_codes` gives each category as one number."""
+        stored = self.device_data.stored
+        return (stored.values if as_codes and isinstance(stored, OneHotRows) else stored)[self.rows]
+
     def copied(self) -> Split:
         return replace(self.device_data.split.take(self.rows), labels=self.labels)
 
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """What one fold may train on, validates on and is tested on. Its own test set is first."""
+    """One fold's training pool, validation set and test sets. Its own test set is the first."""
 
     classes: tuple[str, ...]
-    form: Form
+    preprocessor: Preprocessor
     pool: Subset
     validation: Subset | None
     tests: dict[str, Subset]
-    source: dict[str, Any]  # how it was loaded
-    encoding: Encoding | None = None
-    extractor: str | None = None
+    source: dict[str, Any]  # the options that it was loaded with
+    notices: tuple[str, ...] = ()  # for the report
+    inferred: tuple[str, ...] = ()  # what was decided from all the images together
+
+    @property
+    def spec(self) -> InputSpec:
+        return self.preprocessor.spec
 
     @property
     def test(self) -> Subset:
@@ -109,6 +119,6 @@ class Splits:
 
     @property
     def digest(self) -> str:
-        """Stands for all that training sees."""
+        """A hash of all that training sees."""
         validation = None if self.validation is None else self.validation.key
         return run_ids.digest([self.classes, self.pool.key, validation])

@@ -3,27 +3,26 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from depthjax import host
 from depthjax.data import extraction, labels, preprocess
-from depthjax.data.assemble import some
-from depthjax.data.dataset import Dataset, Split, with_splits
-from depthjax.data.form import as_images, conform
+from depthjax.data.dataset import Dataset, Split
 from depthjax.data.geometry import Geometry
-from depthjax.data.sources import has_columns, load, locate
+from depthjax.data.preprocessor import densely
+from depthjax.data.sources import load, short_name
+from depthjax.data.spelling import header_key
 from depthjax.errors import InputError
 from depthjax.experiment import probes, restore
 from depthjax.experiment.features import feature_options
-from depthjax.experiment.models import scaled
 from depthjax.store import files, weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record
@@ -96,29 +95,16 @@ class Trained:
         and through its features or its table's encoding. `options` of `data.load` replace those.
         Its labels are indices into its own `classes`.
         """
-        run, source = self.stored, locate(source, Path())
-        kept = ("crop", "pad", "label") if has_columns(source) else ("crop", "pad")
-        own = {key: self._reading[key] for key in kept}
-        dataset = load(source, labelled=False, **own | self._loading | options)
-        if not (encoding := run.encoding):
-            if any(column.categories for column in dataset.columns or ()):
-                raise InputError(f"The run {run.run_id} was not trained on a table of categories.")
-            return dataset
-        if not (columns := dataset.columns):
-            names = some([column.name for column in encoding.columns], 10)
-            raise InputError(f"The run {run.run_id} takes a table ({names}).")
-        splits = {
-            name: replace(split, images=encoding.apply(columns, split.images))
-            for name, split in dataset.splits.items()
-        }
-        return with_splits(replace(dataset, columns=None), splits)
+        own = {key: self._reading[key] for key in ("crop", "pad")} | self._loading
+        dataset = load(source, labelled=False, **own | options)
+        return densely(self.stored.preprocessor.apply(dataset, short_name(source)))
 
     def labels_of(self, classes: Sequence[str]) -> list[int]:
         """The index of each of another source's classes, or −1 if this run does not know it."""
-        return labels.positions(classes, self.classes, self._reading["classes"])
+        return labels.indices(classes, self.classes, self._reading["classes"])
 
     def predict(self, images: ArrayLike) -> np.ndarray:
-        """The class index of each image. A table's rows are given as `read` returns them."""
+        """Return the class index of each example. A table's rows may be given as a DataFrame."""
         return self.logits(images).argmax(-1)
 
     def logits(self, images: ArrayLike) -> np.ndarray:
@@ -126,28 +112,25 @@ class Trained:
 
     def inputs(self, images: ArrayLike) -> jax.Array:
         """What the module takes: brought to the training size and colour, then preprocessed."""
-        return scaled(jax.device_put(self.as_stored(images)), self.scaling)
+        return self.model.prepare(jax.device_put(self.as_stored(images)), self.scaling)
 
     def as_stored(self, images: ArrayLike) -> np.ndarray:
         """As the training examples were stored, which is before `scaling`."""
-        array, data = np.asarray(images), self.stored.settings.data
-        form = restore.form(self.stored, self.scaling)
-        if self.stored.encoding and array.ndim != 4:
-            raise InputError(
-                "A table's rows have to be encoded first. Pass `read(table).train.images`."
-            )
-        if data.features and array.ndim > 1 and array.shape[-1] != form.shape[-1]:
-            array = self._features(array)
-        array, notes = conform(array, form, "images")
+        preprocessor, data = self.stored.preprocessor, self.stored.settings.data
+        if preprocessor.table.columns and isinstance(images, pd.DataFrame):
+            names = {header_key(column.name) for column in preprocessor.table.columns}
+            table = self.read(images[[n for n in images if header_key(str(n)) in names]])
+            array, notes = table.train.images, list(table.notices)
+        else:
+            array = np.asarray(images)
+            if data.features and not preprocessor.has_shape_of_features(array):
+                options = self._loading
+                geometry = Geometry(size=tuple(options["image_size"]), grey=options["grey"])
+                array = extraction.of_batch(array, geometry, options["through"])
+            array, notes = preprocessor.apply_to_array(array, "images")
         for note in notes:
             host.console.print(note)
         return preprocess.equalize(array) if "equalize" in data.preprocess else array
-
-    def _features(self, images: np.ndarray) -> np.ndarray:
-        is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in (1, 3))
-        images, options = as_images(images[None] if is_one else images, "images"), self._loading
-        geometry = Geometry(size=tuple(options["image_size"]), grey=options["grey"])
-        return extraction.of_arrays(images, geometry, options["through"])
 
     @cached_property
     def _reading(self) -> dict[str, Any]:
@@ -157,18 +140,12 @@ class Trained:
     @cached_property
     def _loading(self) -> dict[str, Any]:
         """The options with which `depthjax.data.load` brings another source to this run's form."""
-        run = self.stored
-        if run.encoding:
-            return {"like": run.encoding.columns}
+        run, options = self.stored, self.stored.preprocessor.load_options
         if run.settings.data.features:
-            options = feature_options(run.settings.data, *self._reloader.bases)
-            if options["through"].name != run.extractor:
+            options |= feature_options(run.settings.data, *self._reloader.bases)
+            if options["through"].name != run.preprocessor.extractor:
                 raise InputError(f"The run {run.run_id} had other weights for its features.")
-            return options
-        form = restore.form(run, self.scaling)
-        return (
-            {"image_size": form.geometry.size, "grey": form.geometry.grey} if form.is_image else {}
-        )
+        return options
 
 
 def load_run(

@@ -14,7 +14,8 @@ _ENDINGS = {"diverged": "diverged", "not_converged": "did not converge", "failed
 
 def notices(results: Results, cells: list[dict[str, Any]]) -> list[str]:
     """Return the notices about some results, whose summary is `cells`."""
-    manifest, found = results.manifest, []
+    manifest, records = results.manifest, results.records.values()
+    found = [*dict.fromkeys(notice for record in records for notice in record.notices)]
     if results.unfinished:
         found.append(f"{results.unfinished} of {manifest.planned} runs are unfinished.")
     for noun, rows in (("runs", results.runs), ("tuning trials", results.trials)):

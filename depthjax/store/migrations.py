@@ -17,6 +17,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 FORMAT = 3
 
 Content = dict[str, Any]
@@ -107,6 +109,35 @@ def _converts(kind: str, *, before: int) -> Callable[[Step], Step]:
 def _keep_rounded_splits(record: Content, path: Path) -> None:
     """Older releases always rounded each class's held-out share, even for rare classes."""
     record["equal_chance"] = False
+
+
+@_converts("record", before=3)
+def _gather_preprocessor(record: Content, path: Path) -> None:
+    """Older records stored the parts of the preprocessor separately, and not the inputs' kind."""
+    encoding, shape = record.pop("encoding", None), record["input_shape"]
+    low, high = record.pop("value_range", None) or _range_of_inputs(record, path)
+    kind = "table" if encoding else "vectors" if shape[:2] == [1, 1] else "images"
+    columns = [(part["name"], part.get("categories")) for part in (encoding or {}).get("parts", ())]
+    source = record["settings"]["data"] | (record.get("source") or {})
+    record["preprocessor"] = {
+        "spec": {"kind": kind, "shape": shape, "low": low, "high": high},
+        "table": {"columns": columns, "label": source.get("label")},
+        "encoding": encoding,
+        "extractor": record.pop("extractor", None),
+    }
+
+
+def _range_of_inputs(record: Content, path: Path) -> tuple[float, float]:
+    """Format 1 stored no range, so estimate it from the scaling and the largest scaled input."""
+    try:
+        with np.load(path.with_name("arrays.npz")) as arrays:
+            offset, factor = arrays["scaling/offset"], arrays["scaling/factor"]
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return 0, 1  # the run cannot predict without its arrays, so the range is never used
+    peak = record["inputs"]["peak"]
+    if offset.min() >= 0 and offset.max() <= 1 and peak <= 1.001 * factor.max():
+        return 0, 1
+    return float(offset.min() - peak / factor.min()), float(offset.max() + peak / factor.min())
 
 
 # Tests and audits

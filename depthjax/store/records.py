@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from depthjax.config.cells import Label
 from depthjax.config.presentation import Presentation
 from depthjax.config.schema import STORED, Settings
-from depthjax.data.encoding import Encoding
+from depthjax.data.preprocessor import Preprocessor
 from depthjax.store.migrations import FORMAT
 
 Status = Literal["ok", "not_converged", "diverged"]
@@ -63,6 +63,7 @@ class Record(Stored):
     device: str
     classes: tuple[str, ...]
     input_shape: tuple[int, ...]
+    preprocessor: Preprocessor
     layers: list[dict[str, Any]] | None  # None for a user's own module
     parameters: int
     grouped: bool
@@ -77,9 +78,8 @@ class Record(Stored):
     sha256: str = ""  # of arrays.npz
     pac_bayes: Sampled | None = None
     pick_to_learn: Picked | None = None
-    value_range: tuple[float, float] | None = None  # of the stored examples, with bytes as /255
-    encoding: Encoding | None = None  # of a table's columns
-    extractor: str | None = None  # of frozen features, with the digest of its weights
+    notices: tuple[str, ...] = ()  # about its data, for the report
+    inferred: tuple[str, ...] = ()  # what was decided from all its examples together
     source: dict[str, Any] | None = None  # how the data was loaded, with its full path
     config_folder: str | None = None  # within the run folder: its config, and the user's code
     depends_on_batch: bool = False  # whether an example's logits do, in evaluation mode

@@ -192,7 +192,9 @@ def test_a_table_is_encoded_by_its_training_rows_alone(train, tmp_path):
     config = tiny(data={"source": path, "test_on": [tmp_path / "other.csv"]})
     rows, held = train(config), jobs_of(config)[0].splits.test.rows
     run = depthjax.load_run(tmp_path / "out", rows.run_id[0])
-    assert run.stored.encoding.parts[0].mean == pytest.approx(table.mass.drop(held).mean())
+    assert run.stored.preprocessor.encoding.parts[0].mean == pytest.approx(
+        table.mass.drop(held).mean()
+    )
     assert rows.test_error.max() < 0.1 and list(rows.test_size) == [60, 300]
     assert (
         run.predict(run.data("test").images) != run.data("test").labels

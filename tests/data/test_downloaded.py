@@ -8,8 +8,9 @@ from PIL import Image, PngImagePlugin
 from support import as_json
 
 from depthjax import InputError
-from depthjax.data import images, load
+from depthjax.data import load
 from depthjax.data.extraction import Extractor
+from depthjax.data.readers import images
 
 PLANTS = ("fern", "moss")
 PICTURE = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)

@@ -22,7 +22,8 @@ from PIL import Image
 from support import tiny
 
 from depthjax import InputError
-from depthjax.data import binary, load, named
+from depthjax.data import load
+from depthjax.data.readers import binary, named
 
 NUMBERS = bytes.fromhex("00000C01 00000002 00000007 0000012C")
 IMAGES = struct.pack(">4I", 0x803, 2, 2, 2) + bytes(range(8))

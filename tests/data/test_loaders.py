@@ -8,7 +8,8 @@ from PIL import Image
 from support import as_json
 
 from depthjax import InputError
-from depthjax.data import images, load
+from depthjax.data import load
+from depthjax.data.readers import images
 
 
 def save(path, image=40, **options):
@@ -60,7 +61,6 @@ def test_ordinary_tables_read_alike(table, text):
         (CLEAN + "a.png,007\n", r"row 5.*repeats"),
         ("file,label,split\na.png,x,train\né.png,y,test\n", r"row 3.*'y' has no training example"),
         ("file,age,sex\na.png,1,2\n", r"set `label`.*age, sex"),
-        ("a.png,x\n", "no header"),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_row(table, text, message):
@@ -68,9 +68,9 @@ def test_a_faulty_table_is_refused_with_its_row(table, text, message):
         table(text)
 
 
-def test_another_encoding_is_named(table):
-    with pytest.raises(InputError, match=r"line 4: not UTF-8"):
-        table(CLEAN, "cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding(table, encoding):
+    assert table(CLEAN, encoding).train.names[2] == "é.png"
 
 
 def test_unlabelled_rows_groups_folds_and_boxes(table):

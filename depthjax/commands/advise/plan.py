@@ -116,7 +116,8 @@ def _resizing(name: str, data: Data, config: Config, library: DatasetCache) -> k
         return {"data.image_size": _SIDES[name]}
     sides = None
     if not (isinstance(data.source, str) and data.source in config.setup.datasets):
-        sides = size_of_files(locate(data.source, config.data_folder), data.label, data.group)
+        options = data.model_dump(include={"label", "group", "drop", "read", "inputs"})
+        sides = size_of_files(locate(data.source, config.data_folder), **options)
     if sides:
         box: Any = data.crop and tuple(data.crop)
         sides = Geometry(box if len(box or ()) == 4 else None, data.pad).size_of(*sides)

@@ -200,7 +200,7 @@ class RunEvidence:
 
         yield Claim("pac_bayes", data, log_bound, validity, "randomised network", competes)
         # Format 1 counted no error at all if a logit of the prior was NaN.
-        if sampled.prior_errors or self.record.value_range:
+        if sampled.prior_errors or self.record.format > 1:
             prior = _clopper_pearson(sampled.prior_errors, size, self.choices)
             yield Claim("prior_clopper_pearson", data, prior, validity, "prior's mean", competes)
 

@@ -58,7 +58,8 @@ class ValidityChecker:
     def training_set(self, *, has_prior: bool = False) -> Validity:
         """With a PAC-Bayes prior, the inputs' scaling was fitted on the prior's examples alone."""
         record, data = self.record, self.record.settings.data
-        fitted = record.encoding or (set(data.preprocess) - {"equalize"} and not has_prior)
+        is_scaled = set(data.preprocess) - {"equalize"} and not has_prior
+        fitted = record.preprocessor.encoding or is_scaled
         flaws = {
             _GROUPED: record.grouped,
             "its classes were balanced, so it is not a plain sample": data.balance,

@@ -1,4 +1,4 @@
-"""Decoding image files: threaded, and cached by content."""
+"""Decode image files, in threads, and cache the result by the files' content."""
 
 import contextlib
 import functools
@@ -17,16 +17,27 @@ import PIL
 from PIL import ExifTags, Image
 
 from depthjax import host
-from depthjax.data.assemble import some
-from depthjax.data.caching import cached, shown
+from depthjax.data.assemble import assemble, some
+from depthjax.data.caching import cached, with_progress
+from depthjax.data.dataset import ColumnSchema, Dataset
 from depthjax.data.extraction import Extractor, extract
-from depthjax.data.geometry import Box, Geometry, check_memory, to_8_bits
+from depthjax.data.geometry import (
+    FULL_WINDOW,
+    Box,
+    Geometry,
+    Window,
+    check_memory,
+    choose_window,
+    to_8_bits,
+)
 from depthjax.data.labels import in_order
+from depthjax.data.options import ReadingOptions
 from depthjax.errors import InputError
 
 T = TypeVar("T")
 _REVISION = 2  # part of the cache's key: raise it when decoding changes
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
+_HUGE = 180_000_000  # pixels
 _STACKS = (".tif", ".tiff", ".gif", ".webp")  # which may hold several frames
 _UPRIGHT = {  # what undoes each EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,9 +52,9 @@ _UPRIGHT = {  # what undoes each EXIF orientation
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """An image file, or what gives its bytes. `place` is for messages, and `name` for results."""
+    """An image: its file, its bytes, or a function that reads them. `place` is for messages."""
 
-    file: Path | Callable[[], bytes]
+    file: Path | bytes | Callable[[], bytes]
     place: str
     name: str
     label: str
@@ -61,31 +72,24 @@ class Catalogue:
     notes: list[str]
     roles: dict[str, str] = field(default_factory=dict)
     grey: bool | None = None
+    schema: ColumnSchema = field(default_factory=ColumnSchema)
 
     @property
     def classes(self) -> tuple[str, ...]:
         return in_order(entry.label for entry in self.entries if entry.label)
 
 
-class _Survey(NamedTuple):
-    """What is known of a file without decoding it. Only `content` is always looked at."""
+class _Header(NamedTuple):
+    """What is known of a file without decoding it. Only `content` is found for every file."""
 
     content: tuple[str, Box | None]
     size: tuple[int, int] = (0, 0)
-    is_grey: bool = False
+    mode: str = ""
     is_stack: bool = False
 
 
-class Decoded(NamedTuple):
-    """Images as one uint8 array, or their features; notes; and their shape before resizing."""
-
-    images: np.ndarray
-    notes: list[str]
-    found_shape: tuple[int, int, int]
-
-
 def is_image(name: str) -> bool:
-    """Whether a file's name is that of an image."""
+    """Return whether a file's name is that of an image."""
     return os.path.splitext(name)[1].lower() in _suffixes()  # noqa: PTH122  Path is slow
 
 
@@ -98,73 +102,108 @@ def _suffixes() -> set[str]:
 
 
 def decode(
-    entries: Sequence[Entry], geometry: Geometry, limit: int, through: Extractor | None = None
-) -> Decoded:
-    notes, is_open = [], geometry.size is None or geometry.grey is None
+    catalogue: Catalogue, geometry: Geometry, options: ReadingOptions, through: Extractor | None
+) -> Dataset:
+    """Decode the listed images into a data set. With `through`, keep only their features."""
+    entries, notes, inferred = catalogue.entries, [*catalogue.notes], list[str]()
+    geometry = replace(geometry, grey=catalogue.grey) if geometry.grey is None else geometry
+    is_open = geometry.size is None or geometry.grey is None
     stride = 1 if is_open else 1 + len(entries) // 256  # a sample serves for `found_shape`
-    surveys = _each(lambda i: _survey(entries[i], i % stride == 0), len(entries), "Reading files")
-    unsized, looked_at = replace(geometry, size=None), surveys[::stride]
-    commonest = Counter(unsized.size_of(*survey.size) for survey in looked_at).most_common(1)[0][0]
-    are_grey = all(survey.is_grey for survey in looked_at)
-    found = (*commonest, 1 if are_grey else 3)
-    if is_open:
-        sizes = Counter(geometry.size_of(*survey.size) for survey in surveys)
-        size = min(sizes, key=lambda size: (-sizes[size], size))
-        if len(sizes) > 1:
-            notes.append(
-                f"The images have {len(sizes)} sizes; all were resized to the commonest, "
-                f"{size[0]}×{size[1]}. Set image_size to choose."
-            )
-        grey = are_grey if geometry.grey is None else geometry.grey
-        geometry = replace(geometry, size=size, grey=grey)
-    if stacks := [e.name for e, survey in zip(entries, surveys, strict=True) if survey.is_stack]:
+    headers = _each(lambda i: _header(entries[i], i % stride == 0), len(entries), "Reading files")
+    sizes = Counter(replace(geometry, size=None).size_of(*h.size) for h in headers[::stride])
+    size = min(sizes, key=lambda size: (-sizes[size], size))
+    are_grey = {header.mode in _GREY_MODES for header in headers[::stride]}
+    if geometry.size is None and len(sizes) > 1:
+        inferred.append("size")
+        notes.append(
+            f"The images have {len(sizes)} sizes; all were resized to the commonest, "
+            f"{size[0]}×{size[1]}. Set image_size to choose."
+        )
+    if geometry.grey is None and len(are_grey) > 1:
+        inferred.append("colour")
+    grey = all(are_grey) if geometry.grey is None else geometry.grey
+    geometry, window = replace(geometry, size=geometry.size or size, grey=grey), options.window
+    deep = [e for e, header in zip(entries, headers, strict=True) if header.mode.startswith("I;16")]
+    if deep := [entry for entry in deep if entry.split == "train"] or deep:
+        window, more = choose_window([*map(_counts, deep[:: 1 + len(deep) // 64])], window)
+        notes += more
+    window = window or FULL_WINDOW
+    if stacks := [e.name for e, header in zip(entries, headers, strict=True) if header.is_stack]:
         notes.append(f"Used only the first frame of {len(stacks):,} files: {some(stacks)}")
 
     def pixels(rows: slice) -> np.ndarray:
         chosen = entries[rows]
         shape = (len(chosen), *geometry.size_of(0, 0), 1 if geometry.grey else 3)
-        check_memory(shape, 1, limit)
+        check_memory(shape, 1, options.limit)
         images = np.empty(shape, np.uint8)
 
         def fill(index: int) -> None:
-            images[index] = _pixels(chosen[index], geometry)
+            images[index] = _pixels(chosen[index], geometry, window, options.limit)
 
         _each(fill, len(chosen), None if through else "Decoding images")
         return images
 
-    how, contents = (_REVISION, PIL.__version__, geometry), [s.content for s in surveys]
+    how, contents = (_REVISION, PIL.__version__, geometry, window), [h.content for h in headers]
     if through:
-        return Decoded(extract(contents, pixels, how, through), notes, found)
-    check_memory((len(entries), *geometry.size_of(0, 0), 1 if geometry.grey else 3), 1, limit)
-    return Decoded(cached("decoded", (how, contents), lambda: pixels(slice(None))), notes, found)
+        examples = extract(contents, pixels, how, through)
+    else:
+        check_memory((len(entries), *geometry.size_of(0, 0), 1 if grey else 3), 1, options.limit)
+        examples = cached("decoded", (how, contents), lambda: pixels(slice(None)))
+    dataset = assemble(
+        examples,
+        [entry.label for entry in entries],
+        [entry.split for entry in entries],
+        lambda index: entries[index].place,
+        labelled=options.labelled,
+        groups=[entry.group or "" for entry in entries] if entries[0].group else None,
+        folds=[e.fold or "~" for e in entries] if any(e.fold for e in entries) else None,
+        names=[entry.name for entry in entries],
+        notes=notes,
+    )
+    return replace(
+        dataset,
+        schema=catalogue.schema,
+        roles=catalogue.roles,
+        found_shape=(*size, 1 if all(are_grey) else 3),
+        window=window,
+        inferred=tuple(inferred),
+    )
 
 
 def usual_size(entries: Sequence[Entry]) -> tuple[int, int]:
-    """The commonest height and width among a sample of the files, none of which is decoded."""
+    """Return the commonest height and width among a sample of the files, without decoding."""
     sample = entries[:: 1 + len(entries) // 256]
-    sizes = Counter(survey.size for survey in (_survey(entry, True) for entry in sample))
+    headers = _each(lambda index: _header(sample[index], True), len(sample), None)
+    sizes = Counter(header.size for header in headers)
     return min(sizes, key=lambda size: (-sizes[size], size))
 
 
 def _each(work: Callable[[int], T], count: int, title: str | None) -> list[T]:
-    """`work` for every index, in order, on all cores."""
+    """Return `work` of every index, in order, computed on all cores."""
     step = max(1, min(64, count // host.cores()))
     blocks = [range(count)[start : start + step] for start in range(0, count, step)]
     pool = ThreadPoolExecutor(host.cores())
+    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # `_pixels` checks the memory
     try:
         done = pool.map(lambda block: [work(index) for index in block], blocks)
         if title and count > 2000 and not host.console.is_terminal:
             host.console.print(f"{title}: {count:,} files")
-        return [x for block in (shown(done, title, len(blocks)) if title else done) for x in block]
+        return [
+            x
+            for block in (with_progress(done, title, len(blocks)) if title else done)
+            for x in block
+        ]
     finally:
         pool.shutdown(cancel_futures=True)
+        Image.MAX_IMAGE_PIXELS = usual
 
 
 @contextlib.contextmanager
 def _reading(entry: Entry) -> Iterator[bytes]:
-    """The file's bytes. Given a path instead, Pillow maps it, and scrambles a turned TIFF."""
+    """Yield the file's bytes, since Pillow scrambles a turned TIFF that it opens by its path."""
     try:
-        yield entry.file.read_bytes() if isinstance(entry.file, Path) else entry.file()
+        file = entry.file
+        yield file.read_bytes() if isinstance(file, Path) else file() if callable(file) else file
     except InputError as error:
         raise InputError(f"{entry.place}: {error}") from None
     except Exception as error:  # on a damaged file, Pillow's plugins raise errors of every kind
@@ -174,11 +213,11 @@ def _reading(entry: Entry) -> Iterator[bytes]:
         raise InputError(f"{entry.place}: cannot read the image ({cause}).") from None
 
 
-def _survey(entry: Entry, with_header: bool) -> _Survey:
+def _header(entry: Entry, with_header: bool) -> _Header:
     with _reading(entry) as content:
         key = hashlib.sha256(content).hexdigest(), entry.box
         if not with_header and not entry.name.lower().endswith(_STACKS):
-            return _Survey(key)
+            return _Header(key)
         image = Image.open(io.BytesIO(content))
         width, height = image.size
         # Asking a PNG for its EXIF decodes it, so first look for a sign of any.
@@ -191,23 +230,38 @@ def _survey(entry: Entry, with_header: bool) -> _Survey:
         elif may_turn and _orientation(image) in (5, 6, 7, 8):
             width, height = height, width
         is_stack = image.format != "MPO" and getattr(image, "is_animated", False)
-        return _Survey(key, (height, width), image.mode in _GREY_MODES, is_stack)
+        return _Header(key, (height, width), image.mode, is_stack)
 
 
 def _orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def _pixels(entry: Entry, geometry: Geometry) -> np.ndarray:
+def _counts(entry: Entry) -> np.ndarray:
+    with _reading(entry) as content:
+        return (
+            np.asarray(Image.open(io.BytesIO(content))).ravel()[:: 1 + len(content) // 2**18].copy()
+        )
+
+
+def _pixels(entry: Entry, geometry: Geometry, window: Window, limit: int) -> np.ndarray:
     with _reading(entry) as content:
         image: Image.Image = Image.open(io.BytesIO(content))
+        if (count := image.width * image.height) > _HUGE:
+            if not (geometry.crop or geometry.pad or entry.box):
+                image.draft(None, (4 * max(geometry.size_of(0, 0)),) * 2)  # JPEG decodes smaller
+            if (needed := 8 * image.width * image.height) > limit // host.cores():
+                raise InputError(
+                    f"its {count / 1e6:,.0f} megapixels need {host.in_bytes(needed)} to decode on "
+                    "each core. Save it smaller, or raise memory_gb."
+                )
         image.load()
         is_wide = image.mode == "I" and image.format == "TIFF"
         # Not `exif_transpose`: it writes the tags anew, and fails on one of the wrong type.
         if (turn := _UPRIGHT.get(_orientation(image))) is not None:
             image = image.transpose(turn)
         if image.mode.startswith("I"):
-            image = Image.fromarray(_narrowed(np.asarray(image), is_wide))
+            image = Image.fromarray(_narrowed(np.asarray(image), is_wide, window))
         elif image.mode == "F":
             raise InputError("floating-point images have no fixed range; pass them in an .npz.")
         elif image.has_transparency_data:
@@ -222,10 +276,10 @@ def _pixels(entry: Entry, geometry: Geometry) -> np.ndarray:
         return np.atleast_3d(np.asarray(geometry.apply(image)))
 
 
-def _narrowed(values: np.ndarray, is_wide: bool) -> np.ndarray:
-    """Bytes from 16 bits. Signed and 32-bit integers declare no range, and often hold bytes."""
+def _narrowed(values: np.ndarray, is_wide: bool, window: Window) -> np.ndarray:
+    """Return integers as bytes. Signed and 32-bit ones have no fixed range, and must be bytes."""
     if not is_wide:
-        return to_8_bits(values)
+        return to_8_bits(values, window)
     if values.min() < 0 or values.max() > 255:
         raise InputError(
             f"its integers run from {values.min()} to {values.max()}, in a type with no fixed "

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from depthjax import InputError
 from depthjax.data import load
 from depthjax.data.dataset import as_floats
-from depthjax.data.form import conform, form_of
+from depthjax.data.inputs import conform, spec_of
 
 RANDOM = np.random.default_rng(0)
 LABELS = np.arange(20) % 2
@@ -22,7 +22,9 @@ FEATURES = RANDOM.normal(size=(20, 1, 1, 5)).astype("f4")
 
 
 def read(array, training=BYTES):
-    return as_floats(conform(array, form_of(training), "x")[0])
+    return as_floats(
+        conform(array, spec_of(training, "vectors" if training.shape[1] == 1 else "images"), "x")[0]
+    )
 
 
 def test_one_example_is_a_batch_of_one():
@@ -36,7 +38,7 @@ def test_one_example_is_a_batch_of_one():
 
 
 def test_resizing_is_noted():
-    batch, notes = conform(BYTES.repeat(2, 1).repeat(3, 3), form_of(BYTES), "other")
+    batch, notes = conform(BYTES.repeat(2, 1).repeat(3, 3), spec_of(BYTES, "images"), "other")
     assert batch.shape == BYTES.shape and notes == ["other: converted from 16×8×3 to 8×8×1."]
 
 

@@ -1,4 +1,4 @@
-"""The IDX and CIFAR-10 binary formats."""
+"""Read the IDX and CIFAR-10 binary formats."""
 
 import gzip
 import math
@@ -28,7 +28,7 @@ Found = tuple[dict[str, np.ndarray], list[str]]  # arrays under Keras's names, a
 
 
 def read_idx(path: Path, limit: int) -> np.ndarray:
-    """An IDX file, gzipped or not, in native byte order."""
+    """Read an IDX file, gzipped or not, in native byte order."""
     try:
         with path.open("rb") as raw:
             # Browsers unzip a download and keep its name, so the name cannot be trusted.
@@ -56,7 +56,7 @@ def read_idx(path: Path, limit: int) -> np.ndarray:
 
 
 def read_idx_folder(folder: Path, limit: int) -> Found:
-    """The folder's IDX files; nothing if it has none."""
+    """Read the folder's IDX files, if it has any."""
     files: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         if path.is_file() and path.name[0] != "." and (match := _IDX_NAME.search(path.name)):
@@ -80,7 +80,7 @@ def read_idx_folder(folder: Path, limit: int) -> Found:
 
 
 def parse_cifar(content: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The images and label numbers of one binary batch."""
+    """Return the images and label numbers of one binary batch."""
     if not content or len(content) % _CIFAR_ROW:
         raise InputError(f"{name} is damaged: {len(content):,} bytes is not a whole CIFAR batch.")
     rows = np.frombuffer(content, np.uint8).reshape(-1, _CIFAR_ROW)
@@ -90,7 +90,7 @@ def parse_cifar(content: bytes, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_cifar_folder(folder: Path) -> Found:
-    """The folder's six batches, unpacked or else in their archive; nothing if it has none."""
+    """Read the folder's six batches, unpacked or else in their archive, if it has any."""
     inner = folder / "cifar-10-batches-bin"
     paths = [(inner if inner.is_dir() else folder) / name for name in _CIFAR_NAMES]
     if batches := {path.name: path.read_bytes() for path in paths if path.is_file()}:
@@ -100,7 +100,7 @@ def read_cifar_folder(folder: Path) -> Found:
 
 
 def read_cifar_archive(path: Path) -> Found:
-    """Nothing is unpacked, so nothing can be left half unpacked."""
+    """Read the batches straight from the archive, without unpacking it."""
     batches = {}
     try:
         with tarfile.open(path) as archive:

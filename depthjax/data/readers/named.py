@@ -1,4 +1,4 @@
-"""The data sets that go by a name."""
+"""Read the data sets that go by a name, downloading them if need be."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from depthjax import host
-from depthjax.data import binary
 from depthjax.data.caching import cached
+from depthjax.data.readers import binary
 from depthjax.errors import InputError
 
 # For each set: where it is published, and the checksum that its publishers give for each file.
@@ -40,7 +40,7 @@ _RETRIES = 2
 
 
 def read_named(name: str, limit: int) -> binary.Found:
-    """The set, from `$DEPTHJAX_DATA/<name>` if that exists and else from the cache."""
+    """Read the set from `$DEPTHJAX_DATA/<name>` if that exists and else from the cache."""
     if name == "digits":
         return _digits(), []
     root = os.environ.get("DEPTHJAX_DATA")
@@ -59,7 +59,7 @@ def read_named(name: str, limit: int) -> binary.Found:
 
 
 def _digits() -> dict[str, np.ndarray]:
-    """scikit-learn's 8×8 digits. Every fifth image of each class is held out."""
+    """Return scikit-learn's 8×8 digits. Every fifth image of each class is held out."""
 
     def rows() -> np.ndarray:
         from sklearn.datasets import load_digits  # it takes a second, and so is cached
@@ -83,11 +83,11 @@ def _download(name: str) -> Path:
     if mirror := os.environ.get("DEPTHJAX_MIRROR"):
         home = f"{mirror.rstrip('/')}/{name}"
     folder = host.cache() / "downloads" / name
-    shelf = pooch.Pooch(folder, f"{home}/", dict(files), retry_if_failed=_RETRIES)
+    fetcher = pooch.Pooch(folder, f"{home}/", dict(files), retry_if_failed=_RETRIES)
     downloader = pooch.HTTPDownloader(host.console.is_terminal, chunk_size=2**16)
     for file in files:
         try:
-            shelf.fetch(file, downloader=downloader)
+            fetcher.fetch(file, downloader=downloader)
         except (OSError, ValueError) as error:
             cause = _cause(error)
             raise InputError(f"Cannot download {home}/{file} ({cause}). {_by_hand(name)}") from None

@@ -1,35 +1,34 @@
-"""Data sets of tensorflow-datasets, which is slow to import and so is loaded only here."""
+"""Read data sets of tensorflow-datasets, which is slow to import and so is imported late."""
 
 import functools
 import importlib.util
 import operator
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from depthjax.data.assemble import assemble
 from depthjax.data.dataset import SPLIT_NAMES, Dataset
-from depthjax.data.form import as_images
 from depthjax.data.geometry import check_memory
-from depthjax.data.images import Catalogue, Entry
-from depthjax.data.labels import clean
+from depthjax.data.options import ReadingOptions
+from depthjax.data.readers.arrays import from_arrays
+from depthjax.data.readers.images import Catalogue, Entry
+from depthjax.data.spelling import clean
 from depthjax.errors import InputError, nearest, suggest
 
 _LOCK = threading.Lock()  # images are decoded in threads, which TFDS's readers do not expect
 
 
-def read_tfds(
-    name: str, label: str | None, group: str | None, labelled: bool, limit: int
-) -> Dataset | Catalogue:
-    """The set from `$TFDS_DATA_DIR`, prepared first if it is not there yet."""
+def read_tfds(name: str, options: ReadingOptions) -> Dataset | Catalogue:
+    """Read the set from `$TFDS_DATA_DIR`, preparing it first if it is not there yet."""
     import tensorflow_datasets as tfds
 
     origin, builder = f"tfds:{name}", _prepared(name)
     features = dict(_flattened(builder.info.features))
-    image, label = _keys(features, builder.info.supervised_keys, label, group, labelled, origin)
+    image, label = _keys(features, builder.info.supervised_keys, options, origin)
     chosen = [split for split in builder.info.splits if split in SPLIT_NAMES]
     if not chosen:
         has = ", ".join(builder.info.splits)
@@ -44,45 +43,31 @@ def read_tfds(
     is_file = is_file and feature.shape[-1] in (1, 3, None)
     decoders = _skipped(builder.info.features, None if is_file else feature)
 
-    entries, arrays, unlabelled = [], [], 0
+    entries, arrays, group = [], defaultdict[str, list](list), options.group
     for split in chosen:
-        examples = _examples(builder, split, decoders)
+        examples, part = _examples(builder, split, decoders), SPLIT_NAMES[split]
         for row, example in enumerate(examples):
             text = _text(_at(example, label), features[label]) if label else ""
-            if labelled and not text:
-                unlabelled += 1
-                continue
             file, where = functools.partial(_file, examples, row, image), f"{split} example {row}"
             person = _text(_at(example, group), None) if group else None
-            entries.append(
-                Entry(file, f"{origin}, {where}", where, text, SPLIT_NAMES[split], person)
-            )
+            entries.append(Entry(file, f"{origin}, {where}", where, text, part, person))
             if not is_file:
-                arrays.append(array := np.asarray(_at(example, image)))
-                check_memory((len(arrays), *array.shape), array.itemsize, limit)
-                if array.shape != arrays[0].shape:
-                    raise InputError(
-                        f"{origin}: {where} is {array.shape}, but the first is {arrays[0].shape}."
-                    )
-    if not entries:
+                array = np.asarray(_at(example, image))
+                check_memory((len(entries), *array.shape), array.itemsize, options.limit)
+                for role, value in {"x": array, "y": text, "groups": person}.items():
+                    arrays[f"{role}_{part}"] += [] if value is None else [value]
+    if not is_file:
+        return from_arrays({k: v for k, v in arrays.items() if v}, notes, origin, options)
+    kept = [entry for entry in entries if entry.label or not options.labelled]
+    if not kept:
         raise InputError(f"{origin} has no labelled example.")
-    if unlabelled:
-        notes.append(f"{origin}: left out {unlabelled} examples without a label")
-    if is_file:
-        return Catalogue(entries, notes, grey=feature.shape[-1] == 1)
-    return assemble(
-        as_images(np.stack(arrays), origin),
-        [entry.label for entry in entries],
-        [entry.split for entry in entries],
-        lambda index: entries[index].place,
-        labelled=labelled,
-        groups=[entry.group or "" for entry in entries] if group else None,
-        notes=notes,
-    )
+    if len(kept) < len(entries):
+        notes.append(f"{origin}: left out {len(entries) - len(kept)} examples without a label")
+    return Catalogue(kept, notes, grey=feature.shape[-1] == 1)
 
 
 def _flattened(feature: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each feature under a name such as "attributes/Male"."""
+    """Yield each feature under a name such as "attributes/Male"."""
     from tensorflow_datasets.core.features import FeaturesDict
 
     if isinstance(feature, FeaturesDict):
@@ -93,7 +78,7 @@ def _flattened(feature: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _skipped(feature: Any, kept: Any) -> Any:
-    """Decoders that leave all but numbers, text and `kept` as they are stored."""
+    """Return decoders that leave all but numbers, text and `kept` as they are stored."""
     import tensorflow_datasets as tfds
 
     inner = feature
@@ -112,14 +97,9 @@ def _skipped(feature: Any, kept: Any) -> Any:
 
 
 def _keys(
-    features: dict[str, Any],
-    supervised: Any,
-    label: str | None,
-    group: str | None,
-    labelled: bool,
-    origin: str,
+    features: dict[str, Any], supervised: Any, options: ReadingOptions, origin: str
 ) -> tuple[str, str | None]:
-    """The image, chosen by its type since some sets name the label first, and the label."""
+    """Return the keys of the image and the label. Some sets name the label first."""
     from tensorflow_datasets.core.features import Image, Tensor
 
     usual = [key for key in (*(supervised or ()), "image", "label") if isinstance(key, str)]
@@ -131,13 +111,13 @@ def _keys(
     ]
     if not inputs:
         raise InputError(f"{origin} has no image or vector among {', '.join(features)}.")
-    label = label or next((key for key in usual if key in scalars), None)
+    label = options.label or next((key for key in usual if key in scalars), None)
     choices = f"Choose from: {', '.join(scalars)}." if scalars else "No feature has one."
-    if label is None and labelled:
+    if label is None and options.labelled:
         raise InputError(
             f"{origin}: set `label` to a feature with one value for each example. {choices}"
         )
-    for key in filter(None, (label, group)):
+    for key in filter(None, (label, options.group)):
         if key in features and key not in scalars:
             raise InputError(f"{origin}: {key!r} is not one value for each example. {choices}")
         if key not in features:

@@ -1,8 +1,9 @@
-"""Data that comes as arrays, from Python or from an .npz or .npy."""
+"""Read data that comes as arrays, from Python or from an .npz or .npy."""
 
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ import numpy as np
 from depthjax import host
 from depthjax.data.assemble import assemble
 from depthjax.data.dataset import SPLIT_NAMES, Dataset, as_floats
-from depthjax.data.form import as_images, conform, form_of
-from depthjax.data.labels import clean
+from depthjax.data.geometry import FULL_WINDOW, choose_window, to_8_bits
+from depthjax.data.inputs import as_images, conform, spec_of
+from depthjax.data.options import ReadingOptions
+from depthjax.data.spelling import clean
 from depthjax.errors import InputError
 
 _ROLES = {"x": "x", "images": "x", "y": "y", "labels": "y", "groups": "groups", "folds": "folds"}
 
 
 def read_npz(path: Path, limit: int) -> dict[str, np.ndarray]:
-    """The file's arrays. Pickled objects are refused, since loading them runs code."""
+    """Return the file's arrays. Pickled objects are refused, since loading them runs code."""
     try:
         if path.suffix.lower() == ".npy":
             return {"images": np.lib.format.open_memmap(path, "r")}
@@ -37,12 +40,12 @@ def read_npz(path: Path, limit: int) -> dict[str, np.ndarray]:
 
 
 def from_arrays(
-    arrays: Mapping[str, Any], origin: str, labelled: bool, notes: Sequence[str] = ()
+    arrays: Mapping[str, Any], notes: Sequence[str], origin: str, options: ReadingOptions
 ) -> Dataset:
-    """A data set from `images, labels`, or from `x_train, y_train, x_test, y_test` and the like."""
+    """Return a data set from `images, labels`, or from `x_train, y_train` and the like."""
     parts: dict[str, dict[str, np.ndarray]] = {}
     unused = []
-    if len(arrays) == 1 and not labelled:
+    if len(arrays) == 1 and not options.labelled:
         arrays = {"images": next(iter(arrays.values()))}
     for key, array in arrays.items():
         words = key.lower().split("_")
@@ -54,12 +57,17 @@ def from_arrays(
         part = parts.setdefault(splits[0] if splits else "train", {})
         if roles[0] in part:
             raise InputError(f"{origin}: {key} and another array play the same part.")
-        part[roles[0]] = np.asarray(array)
+        try:
+            part[roles[0]] = np.asarray(array)
+        except ValueError:
+            raise InputError(
+                f"{origin}: the examples in {key} differ in shape. Pad them."
+            ) from None
     has_labels = any("y" in part for part in parts.values())
     if (
         not parts
         or any("x" not in part for part in parts.values())
-        or (labelled and not has_labels)
+        or (options.labelled and not has_labels)
     ):
         raise InputError(
             f"{origin} has {', '.join(arrays) or 'nothing'}, but needs images and labels, or "
@@ -68,7 +76,28 @@ def from_arrays(
 
     parts = {split: parts[split] for split in ("train", "validation", "test") if split in parts}
     places = [(split, row) for split, part in parts.items() for row in range(_count(part, origin))]
-    images, more = _joined({split: part["x"] for split, part in parts.items()}, origin)
+    examples, window = {split: part["x"] for split, part in parts.items()}, FULL_WINDOW
+    first = next(iter(examples.values()))
+    if first.dtype == np.uint16 and first.ndim > 2 and options.inputs in (None, "images"):
+        window, more = choose_window([*first[:: 1 + len(first) // 256]], options.window)
+        notes = [*notes, *more]
+        examples = {
+            split: to_8_bits(x, window) if x.dtype == np.uint16 else x
+            for split, x in examples.items()
+        }
+    elif (
+        first.dtype == np.uint8 and first.ndim == 2 and options.inputs is None and options.labelled
+    ):
+        notes = [
+            *notes,
+            f'{origin}: bytes are divided by 255, as pixels are. Set inputs = "tokens" for token '
+            'ids, or inputs = "vectors" to keep their values.',
+        ]
+    if options.inputs in ("tokens", "vectors"):
+        examples = {
+            split: x.reshape(len(x), -1).astype(np.float32) for split, x in examples.items()
+        }
+    images, more = _joined(examples, origin)
     if unused:
         more.append(f"{origin}: did not use {', '.join(unused)}")
 
@@ -86,20 +115,21 @@ def from_arrays(
             )
         ]
 
-    return assemble(
+    dataset = assemble(
         images,
         column("y", "") or [],
         [split for split, _ in places],
         lambda index: f"{origin}, {places[index][0]} example {places[index][1]}",
-        labelled=labelled,
+        labelled=options.labelled,
         groups=column("groups", "{} {}"),
         folds=column("folds", "~"),
         notes=[*notes, *more],
     )
+    return replace(dataset, window=window)
 
 
 def _joined(splits: dict[str, np.ndarray], origin: str) -> tuple[np.ndarray, list[str]]:
-    """The splits' examples in one array, on the scale of the first split."""
+    """Return the splits' examples in one array, on the scale of the first split."""
     if len({array.shape[1:] for array in splits.values()}) > 1:
         shapes = {name: array.shape[1:] for name, array in splits.items()}
         raise InputError(f"{origin}: the splits' examples differ in shape: {shapes}.")
@@ -111,10 +141,10 @@ def _joined(splits: dict[str, np.ndarray], origin: str) -> tuple[np.ndarray, lis
         parts = np.split(as_images(np.concatenate(parts), origin), ends)
     else:
         parts[0] = as_images(parts[0], origin)
-    form = form_of(parts[0])
+    spec = spec_of(parts[0], "vectors" if parts[0].shape[1:3] == (1, 1) else "images")
     for index, name in list(enumerate(splits))[1:]:
         given = parts[index]
-        part, more = conform(given, form, f"{origin}: the {name} split")
+        part, more = conform(given, spec, f"{origin}: the {name} split")
         is_float = given.dtype == part.dtype == np.float32 and given.shape == part.shape
         if not is_float or (part != given).any((1, 2, 3)).mean() > 0.5:  # else a few are wild
             parts[index] = part
@@ -134,7 +164,7 @@ def _count(part: Mapping[str, np.ndarray], origin: str) -> int:
 
 
 def _names(values: np.ndarray, what: str, gaps: bool) -> list[str]:
-    """The values as text. With `gaps`, NaN and None become empty."""
+    """Return the values as text. With `gaps`, NaN and None become empty."""
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():

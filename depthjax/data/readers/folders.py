@@ -1,17 +1,17 @@
-"""A folder of class folders, with or without train, val and test above them."""
+"""List the images in a folder of class folders, with or without train, val and test above them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from depthjax.data.assemble import some
-from depthjax.data.cells import TABLE_SUFFIXES
 from depthjax.data.dataset import SPLIT_NAMES, split_named, words
-from depthjax.data.images import Catalogue, Entry, is_image
-from depthjax.data.labels import clean
+from depthjax.data.readers.images import Catalogue, Entry, is_image
+from depthjax.data.spelling import clean
 from depthjax.errors import InputError
 
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".pq", ".npz")
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 _NO_CLASS = {"images", "imgs", "img", "photos", "data", "unlabelled", "unlabeled", "unknown"}
 
 
@@ -37,7 +37,7 @@ class _Folder:
         return [*self.images, *(path for folder in self.folders for path in folder.below())]
 
     def unwrapped(self, classes: frozenset[str] = frozenset()) -> "_Folder":
-        """Past lone folders of folders, such as unpacking an archive leaves."""
+        """Skip lone wrapping folders, such as unpacking an archive leaves."""
         if len(self.folders) == 1 and (only := self.folders[0]).name not in classes:
             is_split = only.name.lower() in SPLIT_NAMES and not split_named(self.name)
             if len(only.folders) > len(only.images) and not is_split:
@@ -46,13 +46,13 @@ class _Folder:
 
 
 def children(folder: Path) -> list[Path]:
-    """What a folder holds, but for what systems leave there."""
+    """Return what a folder holds, without hidden and system files."""
     names = (path.name for path in folder.iterdir())
-    return [folder / n for n in sorted(names) if n[0] != "." and n.lower() not in _LITTER]
+    return [folder / n for n in sorted(names) if n[0] != "." and n.lower() not in _SYSTEM_FILES]
 
 
 def list_folder(root: Path, labelled: bool) -> Catalogue:
-    """The images under `root`, and notes on how its folders were read and what was passed over."""
+    """Return the images under `root`, with notes on its layout and on what was skipped."""
     skipped: list[Path] = []
     whole, notes = _scan(root, skipped), list[str]()
     top = whole.unwrapped()
@@ -67,8 +67,7 @@ def list_folder(root: Path, labelled: bool) -> Catalogue:
         elif path in placed or top.path not in path.parents:
             unlabelled.append(name)
 
-    tables = [path for path in skipped if path.suffix.lower() in (*TABLE_SUFFIXES, ".npz")]
-    tables = [path for path in tables if path.suffix.lower() != ".txt"]
+    tables = [path for path in skipped if path.suffix.lower() in _TABLES]
     if not entries or (labelled and tables and len({entry.label for entry in entries}) < 2):
         if not tables:
             what = "no image in a class folder. Put each class in one" if placed else "no images"
@@ -85,7 +84,7 @@ def list_folder(root: Path, labelled: bool) -> Catalogue:
 
 
 def _scan(path: Path, skipped: list[Path], above: tuple[Path, ...] = ()) -> _Folder:
-    """Through links too."""
+    """Return the tree of images below `path`, following links. Add other files to `skipped`."""
     if path.resolve() in above:
         raise InputError(f"{path} is a link to a folder that contains it.")
     folder, held = _Folder(path), children(path)
@@ -102,7 +101,7 @@ def _scan(path: Path, skipped: list[Path], above: tuple[Path, ...] = ()) -> _Fol
 def _placed(
     top: _Folder, labelled: bool, notes: list[str]
 ) -> Iterator[tuple[Path, tuple[str, str]]]:
-    """Each image that is used, with its label and split."""
+    """Yield each image that is used, with its label and split."""
     splits = _splits(top, notes)
     insides = {folder.inside for folder in top.folders}
     if not splits and len(top.folders) > 1 and all(_are_splits(names) for names in insides):
@@ -130,7 +129,7 @@ def _placed(
 
 
 def _splits(top: _Folder, notes: list[str]) -> list[tuple[_Folder, str]]:
-    """The folders that are splits, train first. Mind that a train or a test tube may be a class."""
+    """Return the folders that are splits, train first. "train" or "test_tube" may be a class."""
     named = [(f, split) for f in top.folders if (split := split_named(f.name))]
     exact = [(f, split) for f, split in named if f.name.lower() in SPLIT_NAMES]
     kinds = {split for _, split in named}
@@ -167,7 +166,7 @@ def _are_splits(names: frozenset[str]) -> bool:
 
 
 def _check_classes(folder: _Folder, notes: list[str]) -> None:
-    """Supposed classes that hold the same folders may really be splits."""
+    """Note or refuse class folders that all hold the same folders, since they may be splits."""
     insides = [inner.inside for inner in folder.folders]
     if len(insides) < 2 or len(shared := frozenset.intersection(*insides)) < 2:
         return

@@ -1,31 +1,33 @@
-"""One scale and one shape for a model's inputs: decided by its training set, and kept to."""
+"""The kind, shape and scale of a model's inputs, which its training set decides."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from depthjax import host
 from depthjax.architecture.base import by
-from depthjax.data.dataset import as_floats
+from depthjax.data.dataset import Dataset, InputKind, as_floats, blocks, with_splits
 from depthjax.data.geometry import Geometry, reshape, to_8_bits
 from depthjax.errors import InputError
 
-_FAR = 20  # times the usual size, a value is on another scale
+_FAR = 20  # a value this many times the usual size is on another scale
 _BRIGHT = 4, 320  # where the peak of an image from 0 to 255 lies, with room for overshoot
 
 
 @dataclass(frozen=True)
-class Form:
-    """The shape of a training example, and the range of the values with bytes counted as /255."""
+class InputSpec:
+    """The kind and shape of a training example, and its range with bytes divided by 255."""
 
+    kind: InputKind
     shape: tuple[int, int, int]
     low: float
     high: float
 
     @property
     def is_image(self) -> bool:
-        return tuple(self.shape[:2]) != (1, 1)
+        return self.kind == "images"
 
     @property
     def is_unit(self) -> bool:
@@ -34,49 +36,53 @@ class Form:
 
     @property
     def geometry(self) -> Geometry:
-        """What brings an image to this size and colour."""
+        """The geometry that brings an image to this size and colour."""
         return Geometry(size=self.shape[:2], grey={1: True, 3: False}.get(self.shape[2]))
 
 
-def form_of(images: np.ndarray) -> Form:
-    """The form of a training set. A few wild examples do not count for its range."""
-    low, high = _ranges(images)
+def spec_of(examples: Any, kind: InputKind) -> InputSpec:
+    """Return the spec of a training set. A few wild examples do not count for its range."""
+    low, high = np.hstack([_ranges(block) for block in blocks(examples)])
     peaks = np.maximum(-low, high)
-    wild = peaks > _FAR * np.quantile(peaks, 0.9, method="lower")
+    wild = (peaks > _FAR * np.quantile(peaks, 0.9, method="lower")) & (kind != "tokens")
     usual = ~wild if peaks[~wild].any() else np.ones_like(wild)
-    return Form(images.shape[1:], float(low[usual].min()), float(high[usual].max()))
+    return InputSpec(kind, examples.shape[1:], float(low[usual].min()), float(high[usual].max()))
 
 
-def conform(array: Any, form: Form, origin: str) -> tuple[np.ndarray, list[str]]:
-    """A batch in `form`, from a batch or one example, and notes on what was changed.
+def conform(array: Any, spec: InputSpec, origin: str) -> tuple[np.ndarray, list[str]]:
+    """Return a batch that fits `spec`, from a batch or one example, and notes on what changed.
 
-    An example is read by its type and its own values. Its batch can only get it refused.
+    An example is read by its type and its own values. The rest of its batch never changes that.
     """
-    batch = _numbers(_batched(np.asarray(array), form, origin), origin)
-    divisors = _divisors(batch, form, origin)
+    batch = _numbers(_batched(np.asarray(array), spec, origin), origin)
+    if spec.kind == "tokens":
+        tokens = _token_ids(batch, origin)
+        note = f"{origin} has token ids up to {tokens.max()}, but training to {spec.high:.0f}."
+        return tokens, [note] if tokens.max() > spec.high else []
+    divisors = _divisors(batch, spec, origin)
     is_byte = (divisors > 1) & _are_bytes(batch, divisors)
     notes, parts = [], []
     if batch.dtype != np.uint8 and (divisors > 1).any():
         notes.append(f"{origin}: read values from 0 to {divisors.max():.0f} as 0 to 1.")
-    if batch.shape[1:] != tuple(form.shape):
-        notes.append(f"{origin}: converted from {by(batch.shape[1:])} to {by(form.shape)}.")
+    if batch.shape[1:] != tuple(spec.shape):
+        notes.append(f"{origin}: converted from {by(batch.shape[1:])} to {by(spec.shape)}.")
     for rows in filter(np.any, (is_byte, ~is_byte)):
         part = batch if rows.all() else batch[rows]
         if rows is is_byte:
             part = to_8_bits(part) if divisors.max() > 255 else part.astype(np.uint8, copy=False)
         else:
             part = part.astype(np.float32) / divisors[rows, None, None, None]
-        parts.append(reshape(part, form.geometry, host.memory()) if form.is_image else part)
-    if parts[0].shape[1:] != tuple(form.shape):
-        raise _misshapen(batch.shape, form, origin)
+        parts.append(reshape(part, spec.geometry, host.memory()) if spec.is_image else part)
+    if parts[0].shape[1:] != tuple(spec.shape):
+        raise _misshapen(batch.shape, spec, origin)
     if len(parts) == 2:
         parts = [np.concatenate([as_floats(part) for part in parts])]
         parts[0] = parts[0][np.argsort(np.argsort(~is_byte, kind="stable"))]
-    return np.ascontiguousarray(parts[0]), notes + _judge(parts[0], form, origin)
+    return np.ascontiguousarray(parts[0]), notes + _check_range(parts[0], spec, origin)
 
 
 def as_images(array: np.ndarray, origin: str) -> np.ndarray:
-    """A set that has no form to keep to: uint8 for pixel values, and float32 for anything else."""
+    """Return a set that has no spec to fit: as uint8 if it holds pixels, and else as float32."""
     array = _numbers(array, origin)
     if array.dtype == np.uint8:
         return np.ascontiguousarray(array)
@@ -88,8 +94,37 @@ def as_images(array: np.ndarray, origin: str) -> np.ndarray:
     return np.ascontiguousarray(array, np.float32)
 
 
+def as_declared(dataset: Dataset, inputs: str | None) -> Dataset:
+    """Return the data set with its examples as the kind that the user declared, if any."""
+    if inputs in (None, dataset.kind) and (
+        inputs != "vectors" or dataset.train.images.dtype != np.uint8
+    ):
+        return dataset
+    if inputs == "table":
+        raise InputError('inputs = "table" needs a source with columns, such as a .csv.')
+    if others := [column.name for column in dataset.columns or () if column.kind != "number"]:
+        raise InputError(f'inputs = "{inputs}" needs numbers. Name {others[0]!r} in `drop`.')
+
+    def converted(examples: np.ndarray) -> np.ndarray:
+        flat = _numbers(examples.reshape(len(examples), -1), "The source")
+        if inputs != "images":
+            return _token_ids(flat, "The source") if inputs == "tokens" else flat.astype(np.float32)
+        if (side := math.isqrt(count := flat.shape[-1])) ** 2 != count:
+            raise InputError(f'inputs = "images", but {count} values are not a square grey image.')
+        return as_images(flat.reshape(-1, side, side), "The source")
+
+    splits = {name: replace(s, images=converted(s.images)) for name, s in dataset.splits.items()}
+    return with_splits(replace(dataset, kind=cast(InputKind, inputs)), splits)
+
+
+def _token_ids(batch: np.ndarray, origin: str) -> np.ndarray:
+    if batch.min() < 0 or batch.max() >= 2**24 or (batch % 1).any():
+        raise InputError(f"{origin}: token ids must be whole numbers from 0 to {2**24 - 1:,}.")
+    return batch.astype(np.int32)
+
+
 def _numbers(array: np.ndarray, origin: str) -> np.ndarray:
-    """(N, height, width, channels) of numbers that float32 can hold."""
+    """Return the array as (N, height, width, channels). Refuse what float32 cannot hold."""
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # such as bfloat16
         array = array.astype(np.float32)
     elif array.dtype.kind == "O":
@@ -113,10 +148,10 @@ def _numbers(array: np.ndarray, origin: str) -> np.ndarray:
     return array
 
 
-def _batched(array: np.ndarray, form: Form, origin: str) -> np.ndarray:
-    """With a batch axis, if it was one example."""
-    shape, (height, width, channels) = array.shape, form.shape
-    if not form.is_image:
+def _batched(array: np.ndarray, spec: InputSpec, origin: str) -> np.ndarray:
+    """Return the array with a batch axis, adding one if it is a single example."""
+    shape, (height, width, channels) = array.shape, spec.shape
+    if not spec.is_image:
         if shape == (channels,):
             return array[None]
         if shape and array.size == shape[0] * channels and channels in (1, *shape[1:]):
@@ -132,24 +167,24 @@ def _batched(array: np.ndarray, form: Form, origin: str) -> np.ndarray:
         return array[None]
     elif len(shape) in (3, 4):
         return array
-    raise _misshapen(shape, form, origin)
+    raise _misshapen(shape, spec, origin)
 
 
-def _divisors(batch: np.ndarray, form: Form, origin: str) -> np.ndarray:
-    """What brings each example to the form's scale."""
+def _divisors(batch: np.ndarray, spec: InputSpec, origin: str) -> np.ndarray:
+    """Return the divisor that brings each example to the training scale."""
     if batch.dtype == np.uint8:
-        if form.is_image and not form.is_unit and not _is_bright(form.low, form.high):
-            raise InputError(f"{origin} has bytes, {_unlike(form)}")
-        return np.full(len(batch), 255 if form.is_unit else 1, np.float32)
+        if spec.is_image and not spec.is_unit and not _is_bright(spec.low, spec.high):
+            raise InputError(f"{origin} has bytes, {_scale_mismatch(spec)}")
+        return np.full(len(batch), 255 if spec.is_unit else 1, np.float32)
     divisors = np.ones(len(batch), np.float32)
-    if form.is_image and form.is_unit:
+    if spec.is_image and spec.is_unit:
         low, high = _ranges(batch)
         divisors[_is_bright(low, high) | ((high > 1) & _are_bytes(batch, divisors))] = 255
         if batch.dtype == np.uint16:
             divisors[high > 255] = 65535
         is_blank = (low == 0) & (high == 0)
         scales, counts = np.unique(divisors[~is_blank], return_counts=True)
-        if len(scales) > 1 and (scales[0] > 1 or counts[1:].sum() > _few(len(batch))):
+        if len(scales) > 1 and (scales[0] > 1 or counts[1:].sum() > _most_outliers(len(batch))):
             dark, bright = (np.argmax(~is_blank & (divisors == scale)) for scale in scales[:2])
             raise InputError(
                 f"{origin}: example {dark} seems to run from 0 to {scales[0]:.0f}, but example "
@@ -159,32 +194,32 @@ def _divisors(batch: np.ndarray, form: Form, origin: str) -> np.ndarray:
     return divisors
 
 
-def _judge(batch: np.ndarray, form: Form, origin: str) -> list[str]:
-    """Refuse what is on another scale than the form, and note what is merely out of its range."""
+def _check_range(batch: np.ndarray, spec: InputSpec, origin: str) -> list[str]:
+    """Refuse what is on another scale than training, and note what is merely out of its range."""
     low, high = _ranges(batch)
-    is_bytes, peak = batch.dtype == np.uint8, max(-form.low, form.high)
+    is_bytes, peak = batch.dtype == np.uint8, max(-spec.low, spec.high)
     factor = 255 if is_bytes else 1
     has = f"{origin} has values from {low.min() * factor:.4g} to {high.max() * factor:.4g}"
     too_large = np.maximum(-low, high) > _FAR * peak
     if is_bytes:
         too_large &= peak < 2 / 255
-    elif not form.is_image:  # measurements may really have moved that far
-        too_large &= form.is_unit & _is_bright(low, high)
+    elif not spec.is_image:  # measurements may really have moved that far
+        too_large &= spec.is_unit & _is_bright(low, high)
     could_be_unit = low.min() >= 0 and 0 < high.max() * factor <= 1 + 1e-6
-    expects_more = _is_bright(form.low * factor, form.high * factor) and peak * factor > _FAR
-    too_small = could_be_unit and expects_more and (form.is_image or is_bytes or len(batch) >= 20)
-    if too_small or (peak and (too_large.all() or too_large.sum() > _few(len(batch)))):
-        raise InputError(f"{has}, {_unlike(form)}")
-    room = (form.high - form.low) / 2
-    outside = (low < form.low - room) | (high > form.high + room)
-    lacks_negatives = form.is_image and could_be_unit and form.low < -0.5
+    expects_more = _is_bright(spec.low * factor, spec.high * factor) and peak * factor > _FAR
+    too_small = could_be_unit and expects_more and (spec.is_image or is_bytes or len(batch) >= 20)
+    if too_small or (peak and (too_large.all() or too_large.sum() > _most_outliers(len(batch)))):
+        raise InputError(f"{has}, {_scale_mismatch(spec)}")
+    room = (spec.high - spec.low) / 2
+    outside = (low < spec.low - room) | (high > spec.high + room)
+    lacks_negatives = spec.is_image and could_be_unit and spec.low < -0.5
     if outside.mean() > 0.5 or lacks_negatives:
-        return [f"{has}, but the training set from {form.low:.4g} to {form.high:.4g}."]
+        return [f"{has}, but the training set from {spec.low:.4g} to {spec.high:.4g}."]
     return []
 
 
 def _ranges(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value of each example."""
+    """Return the least and the greatest value of each example."""
     divisor = 255 if batch.dtype == np.uint8 else 1
     return tuple(end(batch, (1, 2, 3)).astype(float) / divisor for end in (np.min, np.max))  # type: ignore[return-value]
 
@@ -201,18 +236,18 @@ def _are_bytes(batch: np.ndarray, divisors: np.ndarray) -> np.ndarray:
     return is_whole & (low >= 0) & (high <= np.maximum(divisors, 255))
 
 
-def _few(count: int) -> int:
-    """So many examples may be wild without being a scale of their own."""
+def _most_outliers(count: int) -> int:
+    """Return how many of `count` examples may be outliers without counting as another scale."""
     return max(1, count // 10)
 
 
-def _unlike(form: Form) -> str:
+def _scale_mismatch(spec: InputSpec) -> str:
     return (
-        f"but the training set has values from {form.low:.4g} to {form.high:.4g}, with bytes "
+        f"but the training set has values from {spec.low:.4g} to {spec.high:.4g}, with bytes "
         "counted as /255. Give both as floats on one scale."
     )
 
 
-def _misshapen(shape: tuple[int, ...], form: Form, origin: str) -> InputError:
-    wanted = tuple(form.shape) if form.is_image else (form.shape[2],)
+def _misshapen(shape: tuple[int, ...], spec: InputSpec, origin: str) -> InputError:
+    wanted = tuple(spec.shape) if spec.is_image else (spec.shape[2],)
     return InputError(f"{origin} has shape {shape}, which is not a batch of {wanted}, nor one.")

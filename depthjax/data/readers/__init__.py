@@ -1,0 +1,1 @@
+"""A reader for each format. `depthjax.data.sources` chooses among them."""
