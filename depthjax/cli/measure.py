@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from depthjax.cli.options import Folder, Json
+from depthjax.cli.options import Folder, Json, TrustCode
 from depthjax.cli.printing import print_table, say
 from depthjax.cli.process import Answer, show, working
 
@@ -19,13 +19,14 @@ def measure(
     everything: Annotated[
         bool, Option("--all", help="Cover every run, not only the latest config's.")
     ] = False,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Compute complexity measures, and rank them by how they predict the gap."""
     with working(resumable=True):
         from depthjax.commands.measure import measured
 
-        answer = measured(folder, only or None, everything=everything)
+        answer = measured(folder, only or None, everything=everything, trust_code=trust_code)
     show(answer, as_json, lambda answer: _print_measures(answer, everything))
 
 

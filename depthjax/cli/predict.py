@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from depthjax.cli.options import Folder, Json, Label, Set, Source
+from depthjax.cli.options import Folder, Json, Label, Set, Source, TrustCode
 from depthjax.cli.printing import print_table, say
 from depthjax.cli.process import Answer, show, working
 
@@ -24,6 +24,7 @@ def predict(
     ] = None,
     label: Label = None,
     assignments: Set = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Label a source, and estimate the error there without its labels."""
@@ -32,7 +33,9 @@ def predict(
         from depthjax.config.loading import parse_overrides
 
         settings = ({"data.label": label} if label else {}) | parse_overrides(assignments or [])
-        answer = workflow.predict(folder, source, run=run, out=out, split=split, settings=settings)
+        answer = workflow.predict(
+            folder, source, run=run, out=out, split=split, settings=settings, trust_code=trust_code
+        )
     show(answer, as_json, _print_predictions)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from depthjax.cli.options import Json
+from depthjax.cli.options import Json, TrustCode
 from depthjax.cli.printing import print_table, say
 from depthjax.cli.process import Answer, show, working
 
@@ -26,6 +26,7 @@ def report(
     examples: Annotated[
         bool | None, Option("--examples/--no-examples", help="Show examples and mistakes.")
     ] = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Write report.html, figures and tables for whatever has finished."""
@@ -33,7 +34,12 @@ def report(
         from depthjax.commands import report as workflow
 
         answer = workflow.report(
-            folders, everything=everything, baseline=baseline, out=out, examples=examples
+            folders,
+            everything=everything,
+            baseline=baseline,
+            out=out,
+            examples=examples,
+            trust_code=trust_code,
         )
     show(answer, as_json, _print_report)
 

@@ -50,9 +50,10 @@ def report(
     baseline: str | None = None,
     out: Place | None = None,
     examples: bool | None = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Write the tables and the page, for a folder's latest config or for all runs."""
-    folders, target = _folders(paths, out)
+    folders, target = _folders(paths, out, trust_code)
     everything = everything or len(folders) > 1
 
     def read() -> tuple[Results, dict[str, str], list[str]]:
@@ -77,10 +78,14 @@ def report(
 
 
 def analyse(
-    folder: Place, *, baseline: str | None = None, everything: bool = False
+    folder: Place,
+    *,
+    baseline: str | None = None,
+    everything: bool = False,
+    trust_code: bool = False,
 ) -> tuple[Results, dict[str, Any]]:
     """Return a folder's results and what `report --json` prints about them. Write nothing."""
-    (source,), _ = _folders([folder], None)
+    (source,), _ = _folders([folder], None, trust_code)
     reader = RunReader(source)
     manifest, warnings = gathering.manifest_of(reader, everything=everything)
     results = Results(reader, manifest)
@@ -89,9 +94,11 @@ def analyse(
     return results, answer
 
 
-def _folders(paths: Sequence[Place], out: Place | None) -> tuple[list[RunFolder], RunFolder]:
+def _folders(
+    paths: Sequence[Place], out: Place | None, trust_code: bool
+) -> tuple[list[RunFolder], RunFolder]:
     """Return the folders to read and the one to write into, which may be among them."""
-    folders = {folder.path.resolve(): folder for folder in map(RunFolder, paths)}
+    folders = {f.path.resolve(): f for f in (RunFolder(p, trust_code=trust_code) for p in paths)}
     if file := next((path for path in paths if RunFolder(path).path.is_file()), None):
         raise InputError(
             f"{file} is a file, but `report` reads run folders. To analyse a file of predictions, "

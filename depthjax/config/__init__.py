@@ -1,3 +1,3 @@
-"""From a TOML file or a dict to checked settings for each cell of a sweep."""
+"""Turn a TOML file or a dict into validated settings for each cell of a sweep."""
 
 __all__: list[str] = []

@@ -1,4 +1,4 @@
-"""A cell: one combination of a sweep's values, with its checked settings."""
+"""A cell is one combination of a config's varied values, with its validated settings."""
 
 import json
 import os
@@ -18,13 +18,12 @@ Label = str | int | float | bool | None
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """`labels` holds the value of each varied key, and `given` every key that was written.
+    """`labels` holds the value of each varied key, or None where the key has no effect.
 
-    The name of its case stands for the keys in `implied`.
+    The name of the cell's case stands for the keys in `implied`, so `name` leaves them out.
     """
 
     labels: dict[str, Label]
-    given: keys.Flat
     settings: Settings
     implied: frozenset[str] = frozenset()
 
@@ -32,18 +31,16 @@ class Cell:
     def name(self) -> str:
         return str(replace(self, labels=self.labels | dict.fromkeys(self.implied)))
 
-    def changed(self, changes: keys.Flat, labelled: tuple[str, ...] = ()) -> "Cell":
-        """This cell with other values, and with labels for the keys in `labelled` too."""
-        given = keys.over(self.given, changes)
-        changed = make_cell(given, [*self.labels, *labelled], self.labels.get("case"))
-        return replace(changed, implied=self.implied)
+    def changed(self, **tables: dict[str, Any]) -> "Cell":
+        """Return this cell with other settings, as `Settings.changed` takes them."""
+        return replace(self, settings=self.settings.changed(**tables))
 
     def __str__(self) -> str:
         return ", ".join(f"{k} = {v}" for k, v in self.labels.items() if v is not None)
 
 
-def make_cell(given: keys.Flat, varied: list[str], name: Label = None) -> Cell:
-    """Lay `given` over its preset's recipe, and check the result."""
+def validate_settings(given: keys.Flat) -> Settings:
+    """Validate one cell's keys. Those that are not given come from its preset's recipe."""
     for required in ("data.source", "model.name"):
         if required not in given:
             raise InputError(f"{required} is required.")
@@ -51,25 +48,17 @@ def make_cell(given: keys.Flat, varied: list[str], name: Label = None) -> Cell:
         raise InputError("Give train.steps or train.epochs, not both.")
     for key, value in given.items():
         limits.check_value(key, value)
-    flat = dict(given)
-    if isinstance(model := flat["model.name"], str) and ":" not in model:
-        flat["model.name"] = model = model.strip().lower()
-        flat = RECIPES.get(model, {}) | flat
-    settings = keys.validate(Settings, keys.nest(flat))
-    settings = settings.model_copy(update={"model": models.with_defaults(settings.model)})
+    if isinstance(model := given["model.name"], str) and ":" not in model:
+        model = model.strip().lower()
+        given = RECIPES.get(model, {}) | given | {"model.name": model}
+    settings = keys.validate(Settings, keys.nest(given))
+    settings = settings.changed(model=models.missing_defaults(settings.model))
     rules.check(settings)
-    labels = {
-        key: name if key == "case" else as_label(keys.lookup(settings, key)) for key in varied
-    }
-    if settings.loss.penalty == "none":  # the weight then changes nothing
-        loss = settings.loss.model_copy(update={"weight": 1.0})
-        settings = settings.model_copy(update={"loss": loss})
-        labels = {key: None if key == "loss.weight" else value for key, value in labels.items()}
-    return Cell(labels, given, settings)
+    return settings.changed(loss={"weight": 1.0}) if settings.loss.penalty == "none" else settings
 
 
 def as_label(value: Any) -> Label:
-    """A value as it stands in a column of results."""
+    """Return a value as it is written in a column of results."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, os.PathLike):
@@ -81,7 +70,7 @@ def as_label(value: Any) -> Label:
 
 
 def plain(value: Any) -> Any:
-    """Settings as JSON. Arrays and callables from Python become their names."""
+    """Convert settings to JSON values. Arrays and callables are replaced by their names."""
     if isinstance(value, dict):
         return {
             k: source_name(v) if k in ("source", "data.source") else plain(v)
@@ -93,5 +82,5 @@ def plain(value: Any) -> Any:
 
 
 def source_name(source: Any) -> str:
-    """How a source is named in results: as it was written."""
+    """Return the name of a source in results: its path or name as written, or "arrays"."""
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "arrays"

@@ -1,12 +1,13 @@
-"""Configs as flat dicts of dotted keys, and mistakes in them put into words."""
+"""Convert between tables and flat dicts of dotted keys, and explain the mistakes in them."""
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from depthjax import limits
 from depthjax.config import schema
 from depthjax.errors import InputError, nearest, suggest
 
@@ -25,13 +26,19 @@ _TABLES: dict[str, type[BaseModel]] = {
     "compute": schema.Compute,
     "report": schema.Presentation,
 }
-_FREE = ("model.args", "loss.args", "cluster.sbatch")  # tables whose keys are the user's own
-_KEYS = ["seeds", "data_folder", "cases", "sweep", "datasets", "train.gamma", *_TABLES]
+_FREE = (*limits.ARGUMENTS, "cluster.sbatch")  # tables whose keys are the user's own
+_KEYS = ["seeds", "data_folder", "cases", "sweep", "datasets", *_TABLES]
 _KEYS += [f"{name}.{key}" for name, table in _TABLES.items() for key in table.model_fields]
+_TEXT_KEYS = {"data_folder", "data.source", "data.test_on"} | {
+    f"{name}.{key}"
+    for name, table in _TABLES.items()
+    for key, field in table.model_fields.items()
+    if field.annotation in (str | None, list[str])
+}
 
 
 def flatten(table: Mapping[str, Any], above: str = "") -> Flat:
-    """`table` with one dotted key for each value. Unknown keys are refused."""
+    """Return `table` with one dotted key for each value. Unknown keys are refused."""
     flat: Flat = {}
     for written, value in table.items():
         key = canonical(f"{above}{written}")
@@ -45,6 +52,7 @@ def flatten(table: Mapping[str, Any], above: str = "") -> Flat:
 
 
 def is_table(key: str) -> bool:
+    """Return whether `key` names a table of further keys, and not a value."""
     return (
         key in (*_TABLES, *_FREE, "sweep", "datasets")
         or re.fullmatch(r"datasets\.[^.]+", key) is not None
@@ -53,13 +61,31 @@ def is_table(key: str) -> bool:
 
 
 def is_setting(key: str) -> bool:
-    """Whether a sweep may vary `key`."""
+    """Return whether `key` is in data, model, loss or train, so that a sweep may vary it."""
     return key.partition(".")[0] in schema.Settings.model_fields
 
 
+def setting_in(key: str) -> str:
+    """Return the setting that a key sets, sweeps or tunes. Epochs and steps are one setting."""
+    bare = key.removeprefix("sweep.").removeprefix("tune.")
+    return bare.replace("train.epochs", "train.steps") if is_setting(bare) else key
+
+
+def without(flat: Flat, others: Iterable[str]) -> Flat:
+    """Drop the keys that set, sweep or tune the same setting as one of `others`."""
+    gone = set(filter(is_setting, map(setting_in, others)))
+    return {key: value for key, value in flat.items() if setting_in(key) not in gone}
+
+
+def takes_text(written: str) -> bool:
+    """Return whether a key's values are names or paths, even those that look like numbers."""
+    key = re.sub(r"^datasets\.[^.]+\.", "data.", setting_in(_normalised(written)))
+    return key in _TEXT_KEYS or key.startswith("report.names.")
+
+
 def canonical(written: str) -> str:
-    """A key in its usual spelling: letter case and hyphens do not matter."""
-    key = written.strip().lower().replace("-", "_")
+    """Return a key in its usual spelling, or refuse it. Letter case and hyphens do not matter."""
+    key = _normalised(written)
     top, _, rest = key.partition(".")
     tail = written.strip().partition(".")[2]
     if key in _KEYS:
@@ -67,35 +93,48 @@ def canonical(written: str) -> str:
     if free := next((name for name in _FREE if key.startswith(f"{name}.")), None):
         return free + written.strip()[len(free) :]
     if top in ("sweep", "tune"):
-        if not is_setting(varied := canonical(tail)):
-            raise InputError(f"[{top}] can vary keys of data, model, loss or train, not {varied}.")
-        return f"{top}.{varied}"
+        if not is_setting(rest):
+            own = [key for key in _KEYS if key.startswith(f"{top}.")]
+            takes = ", ".join([*own, "values for the keys of data, model, loss or train"])
+            near = nearest(key, [*own, *(f"{top}.{key}" for key in _KEYS if is_setting(key))])
+            hint = f" Did you mean {near!r}?" if near else ""
+            raise InputError(f"{written} is not a config key. [{top}] takes {takes}.{hint}")
+        return f"{top}.{canonical(tail)}"
     if top == "datasets":
         name, option = tail.partition(".")[0], rest.partition(".")[2]
         if option and option not in schema.Source.model_fields:
             hint = suggest(option, schema.Source.model_fields)
             raise InputError(f"{written} is not a key of a data set. {hint}")
         return f"datasets.{name}.{option}".rstrip(".")
+    raise InputError(f"{written} is not a config key. {_hint(key)}")
+
+
+def _normalised(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
+
+
+def _hint(key: str) -> str:
+    """Return a sentence that suggests what an unknown key may have been meant as."""
+    if key == "train.gamma":  # Caffe's and PyTorch's word
+        return "Did you mean 'train.rate_factor'?"
     above, _, leaf = key.rpartition(".")
-    misplaced = [known for known in _KEYS if known.rpartition(".")[2] == leaf]
+    if misplaced := [known for known in _KEYS if known.rpartition(".")[2] == leaf]:
+        return f"Did you mean {misplaced[0]!r}?"
     siblings = [known.rpartition(".")[2] for known in _KEYS if known.rpartition(".")[0] == above]
-    if misplaced:
-        hint = suggest(misplaced[0], misplaced)
-    elif siblings and (above or nearest(leaf, siblings) or not nearest(key, _KEYS)):
-        hint = suggest(leaf, siblings)
-    else:
-        hint = suggest(key, _KEYS)
-    raise InputError(f"{written} is not a config key. {hint}")
+    if siblings and (above or nearest(leaf, siblings) or not nearest(key, _KEYS)):
+        return suggest(leaf, siblings)
+    return suggest(key, _KEYS)
 
 
 def over(base: Flat, changes: Flat) -> Flat:
-    """`changes` laid over `base`. A length in epochs replaces one in steps, and the reverse."""
+    """Return `base` with `changes`. A length in epochs replaces one in steps, and the reverse."""
     lengths = {"train.steps", "train.epochs"}
     replaced = lengths if lengths & changes.keys() else set()
     return {key: value for key, value in base.items() if key not in replaced} | changes
 
 
 def nest(flat: Flat) -> dict[str, Any]:
+    """Return the nested tables that dotted keys stand for."""
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         *tables, leaf = key.split(".")
@@ -110,7 +149,7 @@ def nest(flat: Flat) -> dict[str, Any]:
 
 
 def lookup(settings: BaseModel, key: str) -> Any:
-    """The value at a dotted key, or None."""
+    """Return the value at a dotted key, or None."""
     value: Any = settings
     for name in key.split("."):
         value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
@@ -118,7 +157,7 @@ def lookup(settings: BaseModel, key: str) -> Any:
 
 
 def validate(model: type[T], nested: Mapping[str, Any], above: str = "") -> T:
-    """`nested` as a `model`, or an `InputError` that names the first wrong key."""
+    """Return `nested` as a `model`, or raise an InputError that names the first wrong key."""
     try:
         return model.model_validate(nested)
     except ValidationError as failure:

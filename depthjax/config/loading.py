@@ -1,20 +1,20 @@
-"""Reading a config, applying `--set`, and expanding it into cells."""
+"""Read a config from a TOML file or a dict, and apply `--set` to it."""
 
-import itertools
-import math
+import contextlib
+import json
 import os
+import re
 import tomllib
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from depthjax import limits
-from depthjax.config import keys
-from depthjax.config.cells import Cell, make_cell
+from depthjax.config import keys, sweeps
+from depthjax.config.cells import Cell
 from depthjax.config.schema import Setup
 from depthjax.errors import InputError
 
@@ -23,31 +23,36 @@ ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Config:
-    """A whole config. Users' modules are looked for in `base`."""
+    """A validated config. `base` is its folder, and `written` its keys with `--set` applied."""
 
     name: str
     base: Path
     written: keys.Flat
     setup: Setup
-    cells: list[Cell]
-    candidates: dict[Cell, list[Cell]]  # what tuning tries for each; empty if nothing is tuned
+    candidates: dict[Cell, list[Cell]]  # what tuning tries for each cell, or the cell alone
     varied: list[str]
+    swept: list[str]
     tuned: list[str]
+    unused: list[str]  # a sentence about each key that is written but has no effect
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(self.candidates)
 
     @property
     def data_folder(self) -> Path:
-        """What the relative paths of data count from."""
+        """The folder that the relative paths of data start from."""
         return self.base / Path(os.path.expandvars(self.setup.data_folder or "")).expanduser()
 
 
 def read_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Check a TOML file or a dict. A key in `overrides` is no longer swept or tuned."""
+    """Validate a TOML file or a dict. A key in `overrides` is no longer swept or tuned."""
     if isinstance(source, Mapping):
-        return _expand("run", Path.cwd(), source, overrides or {})
+        return _validate("run", Path.cwd(), source, overrides or {})
     path = Path(source).expanduser()
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return _expand(path.stem, path.absolute().parent, table, overrides or {})
+        table = _parse_toml(path.read_text(encoding="utf-8-sig"))
+        return _validate(path.stem, path.absolute().parent, table, overrides or {})
     except OSError as error:
         raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -59,90 +64,61 @@ def read_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
-    """From KEY=VALUE strings. A value is TOML, or else plain text."""
+    """Parse the KEY=VALUE strings of `--set`. A value is TOML, or else plain text."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in train.steps=100.")
-        overrides[key.replace('"', "")] = _value(text.strip())
+        key = key.replace('"', "")
+        overrides[key] = _parse_value(text.strip(), keys.takes_text(key))
     return overrides
 
 
-def _value(text: str) -> Any:
-    try:
-        lowered = text.lower() if text.lower() in ("true", "false") else text
-        return tomllib.loads(f"value = {'0' * text.startswith('.')}{lowered}")["value"]
-    except tomllib.TOMLDecodeError:
-        if text[:1] + text[-1:] == "[]":  # the shell has taken the quotes off its words
-            return [_value(word.strip()) for word in text[1:-1].split(",")]
-        return text
+def _parse_value(text: str, is_text: bool) -> Any:
+    """With `is_text`, what looks like a number, such as a folder named 2024, stays as typed."""
+    as_toml = text.lower() if text.lower() in ("true", "false") else re.sub(r"^\.", "0.", text)
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        value = _parse_toml(f"value = {as_toml}")["value"]
+        if not is_text or re.search(r"""['"{]|^\[\s*\]$""", text):  # quoted, a table or empty
+            return value
+    if text.startswith("[") and text.endswith("]"):  # the shell has taken the quotes off its words
+        return [_parse_value(word.strip(), is_text) for word in text[1:-1].split(",")]
+    return text
 
 
-def _expand(name: str, base: Path, table: Mapping[str, Any], overrides: Mapping) -> Config:
+def _parse_toml(text: str) -> dict[str, Any]:
+    """No key takes a date, so an unquoted one is a name, such as that of a folder."""
+    return json.loads(json.dumps(tomllib.loads(text), default=lambda date: date.isoformat()))
+
+
+def _validate(name: str, base: Path, table: Mapping[str, Any], overrides: Mapping) -> Config:
     fixed = keys.flatten(overrides)
-    flat = _without(keys.flatten(table), fixed) | fixed
-    cases = [_without(case, fixed) for case in _cases(flat)]
-    if "cases" in flat:
-        flat["cases"] = [{"name" if k == "case" else k: v for k, v in c.items()} for c in cases]
-    sweep, tunes = _lists(flat, "sweep"), [_lists(flat | case, "tune") for case in cases]
-    cases = [{k: v for k, v in case.items() if not k.startswith("tune.")} for case in cases]
-    for case, tune in zip(cases, tunes, strict=True):
-        for one, other in itertools.combinations((sweep, tune, case), 2):
-            if both := one.keys() & other.keys():
-                raise InputError(
-                    f"{min(both)} is in more than one of [sweep], [tune] and [[cases]]."
-                )
-    tuned = list(dict.fromkeys(key for tune in tunes for key in tune))
-    if set(tuned) & {f"data.{key}" for key in _CHOOSE_EXAMPLES}:
-        raise InputError("[tune] cannot vary which examples are used; put that key in [sweep].")
+    flat = keys.without(keys.flatten(table), fixed) | fixed
+    cases = [keys.without(case, fixed) for case in _cases(flat)]
+    setup = _setup(flat)
+    candidates, varied, swept, tuned, unused = sweeps.expand(flat, cases, setup, fixed)
 
-    shared = {key: value for key, value in flat.items() if keys.is_setting(key)}
-    rest = {
+    dropped = unused.keys() & {*varied, *tuned}  # so that the stored config is accepted again
+    written = keys.without(flat, dropped)
+    if "cases" in flat:
+        written["cases"] = [keys.without(case, dropped) for case in cases]
+    for key, value in written.items():  # sequences from Python are stored as lists
+        is_sequence = isinstance(value, tuple | range | np.ndarray)
+        if is_sequence and key.startswith(("seeds", "sweep.", "tune.")):
+            written[key] = list(value)
+    return Config(
+        name, base, written, setup, candidates, varied, swept, tuned, list(unused.values())
+    )
+
+
+def _setup(config: keys.Flat) -> Setup:
+    """Validate the keys that hold for the whole config."""
+    flat = {
         key: value
-        for key, value in flat.items()
+        for key, value in config.items()
         if not keys.is_setting(key.removeprefix("tune.")) and not key.startswith(("sweep", "cases"))
     }
-    setup = _setup(rest)
-    points = math.prod(map(len, sweep.values()))
-    limits.at_most("The count of cells in [sweep] and [[cases]]", points * len(cases), limits.CELLS)
-    tried = points * sum(math.prod(map(len, tune.values())) for tune in tunes)
-    limits.at_most("The count of cells times the candidates of [tune]", tried, limits.CELLS)
-
-    in_cases = dict.fromkeys(key for case in cases for key in case)
-    varied = [key for key in (*in_cases, *sweep) if key not in tuned]
-    names, candidates = Counter(case["case"] for case in cases if "case" in case), {}
-    for (case, tune), point in itertools.product(zip(cases, tunes, strict=True), _product(sweep)):
-        given = keys.over(shared, {k: v for k, v in case.items() if k != "case"} | point)
-        cell = make_cell(given, varied, case.get("case"))
-        if names[case.get("case", "")] == 1:
-            cell = replace(cell, implied=frozenset(in_cases) - {"case", *tuned})
-        labelled = tuple(key for key in tuned if key in tune or key in case)
-        candidates[cell] = [cell.changed(values, labelled) for values in _product(tune) if tuned]
-    trials = setup.tune.seeds * bool(tuned)
-    runs = sum(
-        (len(setup.seeds) + trials) * max(len(tries), 1) * (cell.settings.data.folds or 1)
-        for cell, tries in candidates.items()
-    )
-    limits.at_most("The count of runs (seeds × folds × cells × candidates)", runs, limits.RUNS)
-    flat |= {f"sweep.{key}": values for key, values in sweep.items()}  # as lists
-    flat |= {f"tune.{key}": values for key, values in _lists(flat, "tune").items()}
-    flat |= {"seeds": setup.seeds} if isinstance(flat.get("seeds"), tuple | np.ndarray) else {}
-    return Config(name, base, flat, setup, list(candidates), candidates, varied, tuned)
-
-
-def _without(flat: keys.Flat, fixed: keys.Flat) -> keys.Flat:
-    """`flat` without any way of giving the settings that `fixed` gives."""
-
-    def setting(key: str) -> str:
-        bare = key.removeprefix("sweep.").removeprefix("tune.")
-        return bare.replace("train.epochs", "train.steps") if keys.is_setting(bare) else key
-
-    gone = {setting(key) for key in fixed if keys.is_setting(setting(key))}
-    return {key: value for key, value in flat.items() if setting(key) not in gone}
-
-
-def _setup(flat: keys.Flat) -> Setup:
     for key, value in flat.items():
         if key != "seeds":
             limits.check_value(key, value)
@@ -154,29 +130,8 @@ def _setup(flat: keys.Flat) -> Setup:
     return setup
 
 
-_CHOOSE_EXAMPLES = (
-    *("source", "label", "group", "classes", "max_per_group"),
-    *("test_on", "validation", "holdout", "hold_by", "folds"),
-)
-
-
-def _lists(flat: keys.Flat, table: str) -> dict[str, list[Any]]:
-    lists = {}
-    for key, values in flat.items():
-        varied = key.removeprefix(f"{table}.")
-        if varied != key and keys.is_setting(varied) and not keys.is_table(key):
-            if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
-                raise InputError(f"[{table}] {varied} must be a list of values, not {values!r}.")
-            limits.at_most(f"The length of [{table}] {varied}", len(values), limits.CELLS)
-            lists[varied] = list(values)
-    return lists
-
-
-def _product(lists: Mapping[str, list[Any]]) -> list[keys.Flat]:
-    return [dict(zip(lists, point, strict=True)) for point in itertools.product(*lists.values())]
-
-
 def _cases(flat: keys.Flat) -> list[keys.Flat]:
+    """Return the keys of each case, with its "name" if it has one. Without cases there is one."""
     tables = flat.get("cases", [])
     if not isinstance(tables, list | tuple) or not all(isinstance(t, Mapping) for t in tables):
         raise InputError("cases must be a list of tables, each headed [[cases]].")
@@ -188,5 +143,5 @@ def _cases(flat: keys.Flat) -> list[keys.Flat]:
                 f"[[cases]] can set or tune keys of data, model, loss or train, not {wrong[0]}."
             )
         names = [str(value) for key, value in table.items() if key.lower() == "name"]
-        cases.append({"case": names[0]} | case if names else case)
+        cases.append({"name": names[0]} | case if names else case)
     return cases or [{}]

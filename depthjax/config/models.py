@@ -1,4 +1,4 @@
-"""From the [model] table to an architecture."""
+"""Convert the [model] table to an architecture, and an architecture's layers to tables."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ def custom(
     bias: bool = True,
     init: layers.Init = "lecun",
 ) -> Architecture:
-    """The listed layers, then an output layer. `init` is every layer's default."""
+    """Return the listed layers followed by an output layer. `init` is each layer's default."""
     output = {"type": "dense", "features": classes, "bias": bias}
     return from_tables([*(layers or []), output], input_shape, {"init": init})
 
@@ -49,8 +49,8 @@ def is_preset(model: schema.Model) -> bool:
     return isinstance(model.name, str) and model.name in PRESETS
 
 
-def with_defaults(model: schema.Model) -> schema.Model:
-    """`model` with its preset's defaults filled in. A key that it does not take is refused."""
+def missing_defaults(model: schema.Model) -> dict[str, Any]:
+    """Return the defaults of the unset keys. Refuse a key that the model does not take."""
     taken = defaults(model)
     for key, value in model:
         if value is not None and key not in (*taken, "name", "scale"):
@@ -58,11 +58,11 @@ def with_defaults(model: schema.Model) -> schema.Model:
             raise InputError(f"model.{key} does not apply to {model.name}, which takes: {takes}.")
     if model.name == "custom" and model.layers is None:
         raise InputError("model.layers is required for a custom model.")
-    return model.model_copy(update={k: v for k, v in taken.items() if getattr(model, k) is None})
+    return {key: default for key, default in taken.items() if getattr(model, key) is None}
 
 
 def defaults(model: schema.Model) -> dict[str, Any]:
-    """The keys that the model takes, with their defaults."""
+    """Return the keys that the model takes, with their defaults."""
     if callable(model.name) or ":" in model.name:
         return {"args": {}}
     if model.name not in PRESETS:
@@ -73,7 +73,7 @@ def defaults(model: schema.Model) -> dict[str, Any]:
 
 
 def describe(model: schema.Model, input_shape: Shape, classes: int) -> Architecture:
-    """A preset's architecture on this input."""
+    """Return a preset's architecture for inputs of this shape."""
     options = {key: getattr(model, key) for key in defaults(model)}
     try:
         return PRESETS[str(model.name)](input_shape, classes, **options)
@@ -86,12 +86,12 @@ def describe(model: schema.Model, input_shape: Shape, classes: int) -> Architect
 def from_tables(
     tables: list[dict[str, Any]], input_shape: Shape, shared: Mapping[str, Any] | None = None
 ) -> Architecture:
-    """An architecture from every one of its layers, as `model.layers` writes them."""
+    """Return the architecture with exactly these layers, written as in `model.layers`."""
     return Architecture(tuple(_read(tables, shared or {}, "model")), input_shape)
 
 
 def to_tables(architecture: Architecture) -> list[dict[str, Any]]:
-    """The inverse of `from_tables`."""
+    """Return the tables from which `from_tables` builds this architecture."""
     return list(_written(architecture.layers))
 
 

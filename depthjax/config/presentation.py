@@ -1,4 +1,4 @@
-"""The [report] table. It changes how results look, and no result."""
+"""The [report] table. It changes how results are shown, and never a result itself."""
 
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,13 @@ class Presentation(BaseModel):
     names: dict[str, str] = {}
     examples: bool = False
 
+    def style_file(self, base: Path) -> Path | None:
+        """Return the file that `style` names, counted from `base`, if there is one."""
+        path = base / Path(self.style or "").expanduser()
+        return path if path.is_file() else None
+
     def style_settings(self, base: Path) -> dict[Any, Any]:
-        """What `style` sets. It is one of Matplotlib's styles, or a file counted from `base`."""
+        """Return the rcParams of `style`, which is one of Matplotlib's styles or a file."""
         if self.style is None:
             return {}
         import matplotlib.style  # slow to import
@@ -25,8 +30,9 @@ class Presentation(BaseModel):
         library: dict[str, Any] = {"default": {}, **matplotlib.style.library}
         if (name := self.style.strip()) in library or (name := name.lower()) in library:
             return dict(library[name])
-        if not (path := base / Path(self.style).expanduser()).is_file():
-            hint = f"There is no {path}." if path.suffix == ".mplstyle" else suggest(name, library)
+        if not (path := self.style_file(base)):
+            is_file = name.endswith(".mplstyle")
+            hint = f"There is no {base / self.style}." if is_file else suggest(name, library)
             raise InputError(f"report.style is {self.style!r}, which is no style or file. {hint}")
         try:
             return dict(matplotlib.rc_params_from_file(path, True, use_default_template=False))

@@ -1,4 +1,4 @@
-"""The training recipe that each preset brings. A config's own keys come first."""
+"""The default training settings of each preset. A config's own keys override them."""
 
 from typing import Any
 

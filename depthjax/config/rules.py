@@ -1,4 +1,4 @@
-"""The rules that join two keys."""
+"""Refuse settings that are each valid, but cannot be used together."""
 
 from depthjax import limits
 from depthjax.config import models
@@ -14,8 +14,10 @@ def check(settings: Settings) -> None:
         raise InputError("data.beta means beta·depth⁴ examples, so it needs a model with a depth.")
     if loss.args and loss.base is None:
         raise InputError("loss.args is passed to loss.base, which is not set.")
+    if train.optimizer_args and not train.has_optimizer_function:
+        raise InputError("train.optimizer_args needs a function as train.optimizer.")
     if train.schedule == "exponential" and (train.rate_factor or 0) > 1:
-        raise InputError("train.rate_factor, or train.gamma, is over 1, so the rate would grow.")
+        raise InputError("train.rate_factor is over 1, so the rate would grow.")
     if loss.rademacher and not models.is_preset(model):
         raise InputError("loss.rademacher needs a preset or listed layers, not your own module.")
     if loss.label_smoothing and loss.base is not None:

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import (
-    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -21,7 +20,7 @@ from depthjax.losses import PENALTIES
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers, tuples and ranges as TOML would give them."""
+    """Convert NumPy's numbers, tuples and ranges to the types that TOML gives."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(value) if isinstance(value, tuple | range) else value
@@ -65,9 +64,7 @@ Init = Annotated[Literal["lecun", "he", "xavier"], Lower] | NonNegative
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(
-        strict=True, extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True
-    )
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Source(Table):
@@ -116,7 +113,7 @@ class Data(Source):
 
 
 class Model(Table):
-    """None stands for the preset's own default."""
+    """The [model] table. None stands for the preset's own default."""
 
     name: str | Callable[..., Any]
     scale: Positive = 1.0
@@ -167,17 +164,14 @@ class Train(Table):
     batch_size: Count = 64
     learning_rate: Positive = 1e-3
     optimizer: Any = "adam"
+    optimizer_args: dict[str, Any] = {}
     momentum: Fraction = 0.9
     weight_decay: NonNegative = 0.0
     decay: Annotated[Literal["all", "kernels"], Lower] = "all"
     schedule: Annotated[
         Literal["constant", "inverse", "step", "cosine", "linear", "exponential"], Lower
     ] = "constant"
-    rate_factor: Positive | None = Field(  # run ids and records have it under its other name
-        default=None,
-        validation_alias=AliasChoices("rate_factor", "gamma"),
-        serialization_alias="gamma",
-    )
+    rate_factor: Positive | None = None
     power: Positive = 0.75
     milestones: Annotated[list[Positive], Listed] = [0.5, 0.75]
     warmup: Natural | Probability = 0
@@ -191,18 +185,26 @@ class Train(Table):
     pick_to_learn: PickToLearn | None = None
 
     @property
-    def gamma(self) -> float | None:
-        return self.rate_factor
+    def has_optimizer_function(self) -> bool:
+        """Whether `optimizer` is the user's function, and not a name or an optax object."""
+        return (
+            ":" in self.optimizer if isinstance(self.optimizer, str) else callable(self.optimizer)
+        )
 
     @field_validator("optimizer")
     @classmethod
     def _known(cls, value: Any, info: ValidationInfo) -> Any:
-        if info.context == STORED:  # only its name was stored
+        if isinstance(value, str) and value.strip().lower() in OPTIMIZERS:
+            return value.strip().lower()
+        is_own = ":" in value if isinstance(value, str) else callable(value)
+        # A record holds only the name of an optimiser that came from Python.
+        if (
+            is_own
+            or (hasattr(value, "init") and hasattr(value, "update"))
+            or info.context == STORED
+        ):
             return value
-        name = value.strip().lower() if isinstance(value, str) else None
-        if name in OPTIMIZERS or (hasattr(value, "init") and hasattr(value, "update")):
-            return name or value
-        raise ValueError(f"Input should be one of {str(OPTIMIZERS)[1:-1]}")
+        raise ValueError(f"Input should be one of {str(OPTIMIZERS)[1:-1]}, or module:function")
 
 
 OPTIMIZERS = ("caffe_sgd", "sgd", "adam", "adamw")
@@ -217,9 +219,14 @@ class Settings(Table):
     loss: Loss = Loss()
     train: Train = Train()
 
+    def changed(self, **tables: dict[str, Any]) -> Self:
+        """Return a copy with other values, which must be valid: `changed(data={"size": 10})`."""
+        changes = {name: getattr(self, name).model_copy(update=new) for name, new in tables.items()}
+        return self.model_copy(update=changes)
+
 
 class Tune(Table):
-    """The trials' seeds, by default two that the final runs do not use, and validation part."""
+    """The keys of [tune] that say how to search. Its other keys name the settings to tune."""
 
     seeds: Count = 2
     validation: Probability = 0.1

@@ -2,16 +2,16 @@
 
 import importlib.util
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from depthjax import host, limits
 from depthjax.config import user_code
-from depthjax.config.cells import Cell, make_cell
+from depthjax.config.cells import Cell
 from depthjax.config.loading import Config
 from depthjax.config.models import is_preset
-from depthjax.config.schema import Compute, Settings
+from depthjax.config.schema import Compute, Settings, Train
 from depthjax.errors import InputError, TooFewExamples
 from depthjax.experiment import recipe
 from depthjax.experiment.bundles import Builder
@@ -91,6 +91,12 @@ def resolve(config: Config, library: DatasetCache | None = None) -> Plan:
     if not distinct:
         raise InputError("No cell has enough examples: " * (len(skipped) > 1) + skipped[0].reason)
     cells = list(distinct.values())
+    if "data.holdout" in config.varied and all(
+        resolver.library.dataset(planned.cell.settings.data).test for planned in cells
+    ):
+        raise InputError("data.holdout has no effect on a source with its own test split.")
+    for sentence in config.unused:
+        host.console.print(f"{sentence}.")
     has_code = any(candidate.jobs[0].bundle.code for c in cells for candidate in c.candidates)
     return Plan(config, cells, skipped, user_code.sources(config.base) if has_code else {})
 
@@ -121,17 +127,17 @@ class _Resolver:
         unused = (seed for seed in range(_FIRST_TRIAL_SEED, 2**31) if seed not in seeds)
         trial_seeds = [next(unused) for _ in range(tune.seeds)]
         has_own = self.library.dataset(data).validation is not None
-        held = {"data.validation": data.validation or (0.0 if has_own else tune.validation)}
+        held = {"validation": data.validation or (0.0 if has_own else tune.validation)}
         found = {}
         for tried in self.config.candidates[cell]:
             validates = tried.settings.train.keep == "best"
-            final = tried.changed(held if validates else {"data.validation": 0.0})
+            final = tried.changed(data=held if validates else {"validation": 0.0})
             jobs = self._jobs(final, seeds, "run")
             try:
-                trials = self._jobs(final.changed(held), trial_seeds, "trial")
+                trials = self._jobs(final.changed(data=held), trial_seeds, "trial")
             except TooFewExamples:  # the trials then take all that the validation part leaves
-                smaller = final.changed(held | {"data.size": None, "data.beta": None})
-                trials = self._jobs(replace(smaller, labels=final.labels), trial_seeds, "trial")
+                smaller = final.changed(data=held | {"size": None, "beta": None})
+                trials = self._jobs(smaller, trial_seeds, "trial")
             found[jobs[0].id] = Candidate(trials, jobs)
         return list(found.values())
 
@@ -166,9 +172,11 @@ class _Resolver:
         """A learnt prior is an ordinary job of a smaller size, which is a prefix of the subset."""
         if not (own := methods.method_for(cell.settings).prior_size(size)):
             return {}
-        of_method = tuple(f"train.{key}" for key in methods.KEYS)
-        given = {k: v for k, v in cell.given.items() if not k.startswith(of_method)}
-        plain = make_cell(given | {"data.size": own, "data.beta": None}, ["case"], "prior")
+        data, train = (
+            {"size": own, "beta": None},
+            {key: getattr(Train(), key) for key in methods.KEYS},
+        )
+        plain = Cell({"case": "prior"}, cell.settings.changed(data=data, train=train))
         return {job.seed: job for job in self._on_fold(plain, seeds, fold, "prior")}
 
 
@@ -191,7 +199,7 @@ def _settled(settings: Settings, splits: Splits, size: int) -> Settings:
         if splits.validation is None:
             raise InputError('train.keep = "best" needs validation examples: set data.validation.')
         changes["check_every"] = train.check_every or train.eval_every  # so the address has it
-    return settings.model_copy(update={"train": train.model_copy(update=changes)})
+    return settings.changed(train=changes)
 
 
 def _size(settings: Settings, splits: Splits) -> int:

@@ -13,7 +13,7 @@ from depthjax.experiment import tuning
 from depthjax.experiment.job import Job
 from depthjax.experiment.plan import Plan
 from depthjax.experiment.runner import Executor
-from depthjax.store import files, outputs, run_ids, tables
+from depthjax.store import files, outputs, run_ids, tables, trust
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Listing, Manifest
 
@@ -33,6 +33,7 @@ class Publisher:
         folder.outputs.check(_TABLES, outputs.TABLES)
         folder.outputs.check(_REPORT if report else [], outputs.REPORT)
         config = plan.config
+        trust.remember(config, plan.code)
         written = {"data_folder": None} | plain(config.written)
         text = tomli_w.dumps(_tables(written | {"data_folder": str(config.data_folder)}))
         code = {name: source.hex() for name, source in plan.code.items()}
@@ -84,7 +85,7 @@ class Publisher:
             config=plain(config.written),
             code_folder=str(config.base) if has_code else None,
             varied=config.varied,
-            swept=[key for key in config.varied if f"sweep.{key}" in config.written],
+            swept=config.swept,
             tuned=config.tuned,
             planned=len(self.plan.jobs),
             skipped=self.plan.skipped,

@@ -18,7 +18,7 @@ from depthjax.experiment.job import subset
 from depthjax.experiment.models import described_model, own_model, own_module
 from depthjax.experiment.subsets import Splits, Subset
 from depthjax.nn.network import default_lowering
-from depthjax.store import weights
+from depthjax.store import trust, weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Manifest, Record
 from depthjax.training import evaluation
@@ -85,8 +85,7 @@ class Reloader:
         if ":" not in name:
             raise InputError(f"This run's model was the callable {name}; pass it as `module`.")
         failures = []
-        copy = [self.folder.path / record.config_folder] if record.config_folder else []
-        for base in [*filter(Path.is_dir, copy), *self.bases]:
+        for base in trust.import_folders(self.folder, record, self.bases):
             try:
                 with user_code.importing_from(base):
                     model = self._imported(record, base)

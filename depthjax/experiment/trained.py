@@ -149,12 +149,17 @@ class Trained:
 
 
 def load_run(
-    folder: str | os.PathLike[str], run_id: str, *, module: Any = None, source: Any = None
+    folder: str | os.PathLike[str],
+    run_id: str,
+    *,
+    module: Any = None,
+    source: Any = None,
+    trust_code: bool = False,
 ) -> Trained:
     """Load a finished run, to predict with it or to study it.
 
-    A model named "module:function" is imported from the folder's copy of that code, so load only
-    folders that you trust. Code that no longer gives the stored logits is refused.
+    A model named "module:function" is imported from the folder's copy of that code, if you have
+    run the same code yourself. Code that no longer gives the stored logits is refused.
 
     Args:
         folder: The run folder.
@@ -162,6 +167,7 @@ def load_run(
         module: For a model that was passed as a callable: the Linen module, or a function from
             `nnx.Rngs` to the NNX module.
         source: For `data`, if the source was arrays or has moved.
+        trust_code: Whether to import code that you have not run, such as a colleague's.
 
     Returns:
         The network, with `predict`, `logits`, `data`, `read`, `variables` and
@@ -178,7 +184,7 @@ def load_run(
         >>> trained.logits(trained.data("test").images).shape
         (355, 10)
     """
-    store = RunFolder(folder)
+    store = RunFolder(folder, trust_code=trust_code)
     if not store.runs.path.is_dir():
         store.latest()
     return loaded(restore.Reloader(store, source), store.runs.find(str(run_id)), module)

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -24,7 +23,7 @@ from depthjax.report.figures.style import NamedFigure
 from depthjax.report.headline import headline
 from depthjax.report.text_table import TextTable
 from depthjax.results.table import Results
-from depthjax.store import files
+from depthjax.store import files, trust
 
 Measures = Sequence[complexity.MeasureColumn]
 Sheets = Sequence[example_sheets.Sheet]
@@ -38,9 +37,8 @@ _MAIN = ("effects", "differences", "comparisons", "shifts", "error_by", "grid", 
 
 def user_style(results: Results, answer: dict[str, Any]) -> AbstractContextManager[None]:
     """Return a context that applies `report.style`. If it cannot be read, add a notice."""
-    manifest = results.manifest
     try:
-        return style.applied(manifest.report.style_settings(Path(manifest.base or answer["out"])))
+        return style.applied(trust.style_settings(results.reader.folders[0], results.manifest))
     except InputError as error:
         answer["notices"].append(f"{error} The figures have the usual style.")
         return style.applied()

@@ -1,4 +1,4 @@
-"""A run folder.
+"""Read a run folder, which is laid out like this:
 
 manifest.json                 the latest config's runs
 configs/NAME-KEY/             each config that was run: its file, the user's code, its manifest
@@ -19,8 +19,10 @@ from depthjax.store.runs import RunStore
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+    """With `trust_code`, the user allows whatever code the folder names to be imported."""
+
+    def __init__(self, path: str | os.PathLike[str], *, trust_code: bool = False) -> None:
+        self.path, self.trust_code = Path(path).expanduser().absolute(), trust_code
         self.runs, self.outputs = RunStore(self.path / "runs"), Outputs(self.path)
 
     def check_format(self) -> None:
@@ -29,7 +31,7 @@ class RunFolder:
             files.read_json(self.path / "manifest.json")
 
     def latest(self) -> Manifest:
-        """The config that was run last."""
+        """Return the manifest of the config that was run last."""
         if not (self.path / "manifest.json").is_file():
             raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")
         try:
@@ -38,7 +40,7 @@ class RunFolder:
             raise files.DamagedError(f"{error} Run its config again to repair that.") from None
 
     def manifests(self) -> list[Manifest]:
-        """Every config that was run here and is whole, the latest first."""
+        """Return the undamaged manifest of every config that was run here, the latest first."""
         found = []
         kept = sorted(self.path.glob("configs/*/manifest.json"))
         for path in [self.path / "manifest.json", *kept]:
@@ -48,7 +50,7 @@ class RunFolder:
         return found
 
     def divergences(self) -> dict[str, Any]:
-        """The KL estimates between training and test sets; empty if there are none."""
+        """Return the KL estimates between training and test sets, or {} if there are none."""
         try:
             return files.read_json(self.path / "divergences.json")
         except files.DamagedError:

@@ -10,6 +10,7 @@ one kind of file run in the order in which they are defined.
 import io
 import itertools
 import json
+import re
 import tempfile
 import zipfile
 from collections import defaultdict
@@ -140,6 +141,12 @@ def _range_of_inputs(record: Content, path: Path) -> tuple[float, float]:
     return float(offset.min() - peak / factor.min()), float(offset.max() + peak / factor.min())
 
 
+@_converts("record", before=3)
+def _rename_gamma_in_settings(record: Content, path: Path) -> None:
+    train = record["settings"]["train"]
+    train["rate_factor"] = train.pop("gamma", None)
+
+
 # Tests and audits
 
 
@@ -175,6 +182,13 @@ def _mark_groups_unknown(test: Content, path: Path) -> None:
 def _list_swept_keys(manifest: Content, path: Path) -> None:
     """Older manifests showed which keys were swept only in their copy of the config."""
     manifest["swept"] = [key for key in manifest["varied"] if f"sweep.{key}" in manifest["config"]]
+
+
+@_converts("manifest", before=3)
+def _rename_gamma_in_keys(manifest: Content, path: Path) -> None:
+    """The key `train.rate_factor` could also be written `train.gamma`."""
+    text = re.sub(r'"((?:sweep\.|tune\.)?train)\.gamma"', r'"\1.rate_factor"', json.dumps(manifest))
+    manifest.update(json.loads(text))
 
 
 # Arrays and checkpoints

@@ -1,4 +1,4 @@
-"""A run's id: a hash of what determines its result, and of nothing else."""
+"""Compute a run's id, which is a hash of what determines its result and of nothing else."""
 
 import hashlib
 import json
@@ -15,15 +15,17 @@ _NOT_TRAIN_KEYS = {"optimizer", "epochs", "eval_every"}  # epochs have become st
 
 
 def digest(value: Any) -> str:
-    """An object from Python counts as nothing: the digest of its trace stands for it."""
+    """Hash a JSON value. Python objects count as null, since `code_digests` covers them."""
     text = json.dumps(value, sort_keys=True, default=lambda _: None)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def essentials(settings: Settings) -> dict[str, Any]:
-    """The settings that are away from their defaults, so that a new key changes no address."""
+    """Return the settings that differ from their defaults, so that a new key changes no id."""
     usual = models.defaults(settings.model) | {"scale": 1.0}
     train = settings.train.model_dump(exclude_defaults=True, exclude=_NOT_TRAIN_KEYS)
+    if "rate_factor" in train:  # ids must never change, and were first hashed with this name
+        train["gamma"] = train.pop("rate_factor")
     if settings.train.optimizer != "adam":
         train["optimizer"] = settings.train.optimizer
     return {

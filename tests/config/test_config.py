@@ -1,15 +1,19 @@
 import numpy as np
+import optax
 import pytest
 from support import as_json, jobs_of, tiny, write_config
 
 from depthjax import InputError
 from depthjax.config.loading import parse_overrides, read_config
-from depthjax.store.run_ids import essentials
 
 SWEPT = "train.steps", "train.batch_size", "model.units", "loss.weight"
 MISTAKES = [
     (tiny(train={"learning_rte": 0.1}), "train.learning_rte.*'learning_rate'"),
     (tiny(learning_rate=0.1), "learning_rate.*'train.learning_rate'"),
+    (tiny(train={"gamma": 0.1}), "train.gamma.*'train.rate_factor'"),
+    (tiny(tune={"trails": 8}), r"tune.trails.*\[tune\] takes tune.seeds"),
+    (tiny(sweep={"learning_rate": [1]}), "'sweep.train.learning_rate'"),
+    (tiny(data={"folds": 2}, sweep={"data.holdout": [0.1, 0.2]}), "holdout has no effect"),
     (tiny(trian={}), "trian.*'train'"),
     (tiny(train={"steps": "many"}), "train.steps is 'many'"),
     (tiny(train={"steps": True}), "train.steps"),
@@ -118,7 +122,7 @@ def test_a_dry_run_merges_equivalent_cells_and_lists_skipped_ones(cli, tmp_path)
     sweep = {"loss.penalty": ["none", "margin"], "loss.weight": [1, 2, 3]}
     config = tiny(seeds=2, sweep=sweep, cases=[{"data.beta": 10}, {"data.beta": 100}])
     plan = as_json(cli("run", write_config(tmp_path, config), "--dry-run", "--json"))
-    assert (len(plan["cells"]), plan["runs"], len(plan["skipped"])) == (4, 8, 6)
+    assert (len(plan["cells"]), plan["runs"], len(plan["skipped"])) == (4, 8, 4)
     assert (plan["cells"][0]["parameters"], plan["cells"][0]["train_size"]) == (1210, 160)
     assert "Runs: 8" in cli("run", "config.toml", "--dry-run").stdout
     assert not (tmp_path / "runs").exists()
@@ -146,14 +150,90 @@ def test_set_takes_a_key_quoted_as_in_the_file():
     assert [cell.settings.model.depth for cell in config.cells] == [2, 3]
 
 
-def test_the_rate_factor_keeps_its_released_name_and_address():
-    def job(key):
-        return jobs_of(tiny(train={"schedule": "step"}, sweep={f"train.{key}": [0.5]}))[0]
+@pytest.mark.parametrize(
+    ("assignment", "value"),
+    [
+        ("data.source=2024-01-01", "2024-01-01"),
+        ("data.source=2024", "2024"),
+        ("data.source='a b'", "a b"),
+        ("data.label=1.50", "1.50"),
+        ("data.label=true", "true"),
+        ("data.test_on=[2024-02-01, 007]", ["2024-02-01", "007"]),
+        ("data.test_on=[]", []),
+        ("sweep.data.source=[2023,2024]", ["2023", "2024"]),
+        ("datasets.old.source=12:30:00", "12:30:00"),
+        ("model.args.day=2024-01-01", "2024-01-01"),
+        ("data.classes=[3, 8]", [3, 8]),
+        ("train.learning_rate=.5", 0.5),
+        ("data.grey=True", True),
+    ],
+)
+def test_set_keeps_names_that_look_like_numbers_or_dates(assignment, value):
+    assert list(parse_overrides([assignment]).values()) == [value]
 
-    assert job("gamma").id == job("rate_factor").id and job("gamma").cell.labels == {
-        "train.gamma": 0.5
-    }
-    assert essentials(job("rate_factor").settings)["train"]["gamma"] == 0.5
+
+def test_the_rate_factor_keeps_its_released_id_and_can_be_overridden():
+    config = tiny(train={"schedule": "step", "rate_factor": 0.5})
+    assert jobs_of(config)[0].id == "7661c1adcd1c4977"
+    assert (
+        read_config(config, {"train.rate_factor": 0.2}).cells[0].settings.train.rate_factor == 0.2
+    )
+
+
+@pytest.mark.parametrize("table", ["sweep", "tune", "cases", "case's tune"])
+@pytest.mark.parametrize(
+    ("key", "values", "others"),
+    [
+        ("train.learning_rate", [0.1, 0.2], {"train": {"optimizer": optax.sgd(0.1)}}),
+        ("train.weight_decay", [0.1, 0.2], {"train": {"optimizer": optax.sgd(0.1)}}),
+        ("train.schedule", ["cosine", "step"], {"train": {"optimizer": optax.sgd(0.1)}}),
+        ("train.rate_factor", [0.1, 0.2], {}),
+        ("train.power", [0.5, 1], {"train": {"schedule": "step"}}),
+        ("train.milestones", [[0.2], [0.5]], {"train": {"schedule": "cosine"}}),
+        ("train.decay", ["all", "kernels"], {}),
+        ("train.check_every", [5, 10], {}),
+        ("loss.weight", [1, 2], {}),
+        ("loss.penalty", ["margin", "pairwise"], {"loss": {"weight": 0}}),
+        ("model.units", [8, 32], {"model": {"depth": 1}}),
+        ("loss.label_smoothing", [0, 0.1], {"train": {"pac_bayes": {"prior_fraction": 0}}}),
+    ],
+)
+def test_a_varied_key_without_effect_is_refused(table, key, values, others):
+    varied = {
+        "cases": {"cases": [{key: value} for value in values]},
+        "case's tune": {"cases": [{f"tune.{key}": values}]},
+    }.get(table, {table: {key: values}})
+    with pytest.raises(InputError, match=f"{key} has no effect while"):
+        read_config(tiny(**others, **varied))
+
+
+def test_a_case_cannot_tune_a_key_that_only_another_case_uses():
+    cases = [{"loss.penalty": "margin"}, {"tune.loss.weight": [1, 2]}]
+    with pytest.raises(
+        InputError, match=r"loss\.weight has no effect while loss\.penalty is 'none'"
+    ):
+        read_config(tiny(cases=cases))
+
+
+def test_a_key_without_effect_in_some_cells_is_not_reported_for_them():
+    sweep = {"train.schedule": ["constant", "step"], "train.rate_factor": [0.1, 0.5]}
+    labels = [tuple(cell.labels.values()) for cell in read_config(tiny(sweep=sweep)).cells]
+    assert labels == [("constant", None), ("step", 0.1), ("step", 0.5)]
+
+
+def test_a_key_that_is_fixed_or_that_set_makes_idle_gets_a_note(cli, tmp_path):
+    config = tiny(loss={"penalty": "margin"}, train={"power": 2}, sweep={"loss.weight": [1, 2]})
+    path = write_config(tmp_path, config)
+    done = cli("run", path, "--set", "loss.penalty=none", "--dry-run", "--json")
+    assert as_json(done)["runs"] == 1
+    assert "loss.weight has no effect" in done.stderr and "train.power has no effect" in done.stderr
+    assert "sweep.loss.weight" not in read_config(path, {"loss.penalty": "none"}).written
+
+
+def test_python_objects_in_a_list_get_labels_of_their_own():
+    tune = {"train.optimizer": [optax.sgd(0.1), "adam", optax.sgd(0.2)]}
+    (tried,) = read_config(tiny(tune=tune)).candidates.values()
+    assert [c.labels["train.optimizer"] for c in tried] == ["optimizer 1", "adam", "optimizer 2"]
 
 
 def test_epochs_are_steps_by_another_name():

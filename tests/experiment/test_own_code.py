@@ -1,6 +1,8 @@
 """Users' own models and losses: edited code never gets old results, nor old weights new code."""
 
 import importlib
+import os
+import py_compile
 import shutil
 
 import flax.linen as nn
@@ -90,6 +92,15 @@ def test_a_module_that_the_user_imported_before_editing_it_is_read_again(tmp_pat
     assert importlib.import_module("own_loss").loss(np.ones((1, 1)), 0) == 1
     edit(code, "1 *", "20 *")
     assert user_code.resolve("own_loss:loss", tmp_path, "")(np.ones((1, 1)), 0) == 20
+
+
+def test_a_module_edited_with_its_size_and_time_kept_is_not_read_from_bytecode(project):
+    code, before = project.with_name("own_net.py"), jobs_of(project)[0].id
+    stat = code.stat()
+    py_compile.compile(code)
+    edit(code, "return 12", "return 21")
+    os.utime(code, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert jobs_of(project)[0].id != before
 
 
 def test_a_loss_and_an_optimiser_are_addressed_by_what_they_do():

@@ -38,7 +38,11 @@ def test_a_folder_of_each_format_still_opens(name, cli, tmp_path):
 def test_a_format_1_checkpoint_resumes_and_its_users_module_is_checked(cli, tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "format_1_unfinished", tmp_path / "old")
     test = load("digits", classes=[3, 8]).test
-    assert (depthjax.load_run(folder, "1675").predict(test.images) == test.labels).all()
+    with pytest.raises(depthjax.InputError, match="--trust-code"):
+        depthjax.load_run(folder, "1675")
+    assert (
+        depthjax.load_run(folder, "1675", trust_code=True).predict(test.images) == test.labels
+    ).all()
     (held,) = (row for row in depthjax.certify(folder)["rows"] if "validation" in row["data"])
     assert held["kind"] == "diagnostic" and "may hold copies" in held["reason"]
     cases = "cases=[{model.name='mlp', model.depth=1}]"
@@ -50,7 +54,7 @@ def test_a_format_1_checkpoint_resumes_and_its_users_module_is_checked(cli, tmp_
     code = folder / "small_net.py"
     code.write_text(code.read_text().replace("relu", "sigmoid"))
     with pytest.raises(depthjax.InputError, match="has changed since"):
-        depthjax.load_run(folder, "1675")
+        depthjax.load_run(folder, "1675", trust_code=True)
 
 
 def test_a_format_1_test_file_whose_counts_disagree_gives_no_certificate(tmp_path):
@@ -68,6 +72,9 @@ def test_format_2_checkpoints_resume_with_the_state_of_their_callbacks(cli, tmp_
         assert f"resuming from step {step}" in said
     for name in ("results.csv", "curves.csv"):
         expected = pd.read_csv(folder / "finished" / name)
+        if name == "results.csv":  # a data-free prior is not trained, so these are left empty
+            for key in ("train.learning_rate", "train.steps"):
+                expected[key] = expected[key].mask(expected.case == "bayes")
         found = pd.read_csv(folder / name)[expected.columns]
         pd.testing.assert_frame_equal(found, expected, atol=1e-4)
     assert depthjax.load_run(folder, "ab80").record["kept_step"] == 15

@@ -35,7 +35,7 @@ def test_caffes_update_golden(given, expected, x64):
 
 @golden("caffe_inv_lr")
 def test_caffes_inverse_schedule_golden(given, expected, x64):
-    train = Train(schedule="inverse", gamma=given["gamma"], power=given["power"])
+    train = Train(schedule="inverse", rate_factor=given["gamma"], power=given["power"])
     assert_golden(recipe.schedule(train, given["base"])(given["step"]), expected)
 
 

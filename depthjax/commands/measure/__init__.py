@@ -8,14 +8,14 @@ from rich import progress
 
 from depthjax import host
 from depthjax.commands.measure import compute
-from depthjax.commands.measure.builtin import BUILT_IN
+from depthjax.commands.measure.builtin import BUILT_IN, CHEAP
 from depthjax.commands.measure.context import MeasureContext
 from depthjax.commands.measure.lookup import Asked, chosen
 from depthjax.errors import InputError
 from depthjax.report import complexity, notices
 from depthjax.results import gathering
 from depthjax.results.table import Results
-from depthjax.store import readings, tables
+from depthjax.store import readings, tables, trust
 from depthjax.store.folder import RunFolder
 from depthjax.store.reader import RunReader
 
@@ -29,6 +29,7 @@ def measure(
     everything: bool = False,
     module: Any = None,
     source: Any = None,
+    trust_code: bool = False,
 ) -> pd.DataFrame:
     """Compute complexity measures of a folder's finished runs, for the report to rank and plot.
 
@@ -42,6 +43,7 @@ def measure(
         everything: Whether to cover every run in the folder, not only the latest config's.
         module: As for `load_run`, if the model was passed as a callable.
         source: As for `load_run`, if the data was arrays or has moved.
+        trust_code: As for `load_run`, if the model is code that you have not run.
 
     Returns:
         A row for each run, with its `run_id` and a column for each measure. A missing value is NaN,
@@ -58,7 +60,9 @@ def measure(
         >>> depthjax.measure("runs/digits", own).layers.tolist()
         [3.0]
     """
-    answer = measured(folder, measures, everything=everything, module=module, source=source)
+    answer = measured(
+        folder, measures, everything=everything, module=module, source=source, trust_code=trust_code
+    )
     missing = [row for row in answer["missing_measures"] if row["name"] in answer["asked"]]
     for names, count, reason in complexity.missing_table(missing).rows:
         host.console.print(f"Missing for {count} runs: {names}. Reason: {reason}")
@@ -72,13 +76,17 @@ def measured(
     everything: bool = False,
     module: Any = None,
     source: Any = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Takes the measures, and gives what `--json` prints."""
-    folder, wanted = RunFolder(path), chosen(asked)
+    folder, wanted = RunFolder(path, trust_code=trust_code), chosen(asked)
     manifest, warnings = gathering.manifest_of(reader := RunReader(folder), everything=everything)
     if not (context := MeasureContext(reader, manifest, source, module)).runs:
         raise InputError(f"{folder.path} has no finished run to measure.")
     folder.outputs.check([_FILE], "measure")
+    if module is None and wanted.keys() - CHEAP.keys():  # refuse unknown code before any work
+        for _, record in context.runs.values():
+            trust.import_folders(folder, record, context.reloader(folder).bases)
     # Old values go first, and from every run, so that they never mix with those of newer code.
     if own := dict.fromkeys(wanted.keys() - BUILT_IN.keys()):
         for run_id in folder.runs.ids():

@@ -39,11 +39,12 @@ def predict(
     out: str | os.PathLike[str] | None = None,
     split: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Write each example's class and calibrated probability to a CSV, and estimate the error.
 
     Args:
-        folder: A run folder. A user's own model is imported from it, so it must be trusted.
+        folder: A run folder.
         source: Whatever `depthjax.data.load` takes, with or without labels.
         run: A run's id, or a prefix of it. By default it is the first seed of the setting with the
             least validation error.
@@ -51,6 +52,7 @@ def predict(
         split: "train", "validation", "test" or "all". By default a source's test split is
             labelled, or all of a source that has none.
         settings: How to read the source, if not as the run's own: `{"data.label": "kind"}`.
+        trust_code: As for `load_run`, if the model is code that you have not run.
 
     Returns:
         What `depthjax predict --json` prints. `estimated_error` is an estimate and no bound, and
@@ -67,7 +69,8 @@ def predict(
         >>> bool(found["error"] == results.test_error[0])
         True
     """
-    store, options, notes = RunFolder(folder), _options(settings or {}), list[str]()
+    store = RunFolder(folder, trust_code=trust_code)
+    options, notes = _options(settings or {}), list[str]()
     choice, reloader = choose(store, run), Reloader(store)
     trained, located = loaded(reloader, choice.run), locate(source, Path())
     own = (choice.run.source or {}).get("source")
