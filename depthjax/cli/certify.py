@@ -25,10 +25,12 @@ def certify(
     """Bound the true error of each trained run."""
     with working():
         from depthjax.commands.certify import certificates
+        from depthjax.results.table import Results
         from depthjax.store.folder import RunFolder
 
         store, most = RunFolder(folder), None if as_json else _MOST_TABLES
-        answer = certificates(store, store.latest(), delta, run=run, tried=tried, most_in_full=most)
+        results = Results(store, store.latest())
+        answer = certificates(results, delta, run=run, tried=tried, most_in_full=most)
     show(answer, as_json, _print_certificates)
 
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from depthjax.commands.certify import certificates
+from depthjax.commands.certify import for_report as certificates_for_report
 from depthjax.commands.measure import compute
 from depthjax.commands.measure.context import MeasureContext
 from depthjax.errors import InputError
@@ -21,7 +21,6 @@ from depthjax.store.reader import RunReader
 from depthjax.store.records import Manifest
 
 Place = str | os.PathLike[str]
-_MOST_CERTIFIED = 40  # cells
 _ATTEMPTS = 3  # at drawing a report whose results keep changing
 _ELSEWHERE = "report --out"  # the owner of a report outside a run folder
 
@@ -156,29 +155,7 @@ def _page(
 
     measures = compute.for_report(MeasureContext(results.reader, results.manifest), target)
     answer |= complexity.rank_measures(results, measures)
-    answer["certificates"] = _certificates(results)
+    answer["certificates"], disagreements = certificates_for_report(results)
     sheets, failures = example_sheets(results) if examples else ([], [])
-    answer["notices"] += failures
+    answer["notices"] += disagreements + failures
     return page.render(results, answer, measures, sheets)
-
-
-def _certificates(results: Results) -> list[dict[str, Any]]:
-    """The least certificate of each cell's first run, or why there is none.
-
-    The runs are chosen without a look at their errors, so each row holds by itself. One that was
-    copied in gets no row: only its config knows what tuning it has to pay for.
-    """
-    firsts = {x.cell: x for x in reversed(results.manifest.runs) if x.run_id in results.records}
-    waiting = {x.run_id: x for _, x in sorted(firsts.items())[:_MOST_CERTIFIED]}
-    order = list(waiting)
-    found: dict[str, dict[str, Any]] = {}
-    for folder in results.reader.folders:
-        known = {x.run_id for manifest in folder.manifests() for x in manifest.runs}
-        if runs := [waiting.pop(i) for i in list(waiting) if i in known and folder.runs.record(i)]:
-            given = certificates(
-                folder, results.manifest.model_copy(update={"runs": runs}), most_in_full=0
-            )
-            for row in [*given["headlines"], *given["rows"]]:
-                found.setdefault(row["run_id"], row)
-    names = {x.run_id: results.design.run_name(x) for x in firsts.values()}
-    return [{"run": names[run_id]} | found[run_id] for run_id in order if run_id in found]

@@ -147,7 +147,21 @@ def _rename_gamma_in_settings(record: Content, path: Path) -> None:
     train["rate_factor"] = train.pop("gamma", None)
 
 
+@_converts("record", before=2)
+def _doubt_faultless_prior(record: Content, path: Path) -> None:
+    """Release 0.1.0 counted no errors at all if a logit of the PAC-Bayes prior was NaN."""
+    if sampled := record.get("pac_bayes"):
+        record["pac_bayes"] = sampled | {"prior_errors": sampled["prior_errors"] or None}
+
+
 # Tests and audits
+
+
+@_converts("test", before=2)
+def _keep_count_of_copies(test: Content, path: Path) -> None:
+    """Release 0.1.0 had no audits, but counted each test set's exact copies of training data."""
+    counts = {"size": test["size"], "repeats": 0, "copies": test.get("seen", 0)}
+    test["overlap"] = counts | {"grouped": test.get("grouped", False), "searched": False}
 
 
 @_converts("audit", before=3)

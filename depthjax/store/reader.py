@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Curves, Failure, Manifest, Record, TestMetrics
+from depthjax.store.records import Audit, Curves, Failure, Manifest, Record, TestMetrics
 from depthjax.store.runs import RunStore
 
 T = TypeVar("T")
@@ -46,6 +46,9 @@ class RunReader:
 
     def tests(self, run_id: str) -> dict[str, TestMetrics]:
         return {k: t for folder in self.folders for k, t in folder.runs.tests(run_id).items()}
+
+    def audit(self, run_id: str) -> Audit | None:
+        return self._first(RunStore.audit, run_id)
 
     def curves(self, run_id: str) -> Curves | None:
         return self._first(RunStore.curves, run_id)

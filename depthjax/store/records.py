@@ -36,7 +36,7 @@ class Sampled(Stored):
     size: int
     draws: int
     errors: int
-    prior_errors: int
+    prior_errors: int | None  # of the prior's mean; None if unknown
 
 
 class Picked(Stored):
@@ -91,6 +91,21 @@ class Record(Stored):
     tests: dict[str, str] = {}  # the test sets that it was planned with; its own is first
 
 
+class Overlap(Stored):
+    """What speaks against taking a set for independent, unused examples. Each is a count."""
+
+    size: int
+    grouped: bool  # whether some of its examples share a group
+    repeats: int  # copies, exact or near, of an earlier example of its own
+    searched: bool = True  # whether near copies were looked for, or only exact ones
+    copies: int = 0  # of the examples that there were to train on
+    near_copies: int = 0
+    shared_groups: int = 0  # examples whose group is among those too
+    validation_copies: int = 0  # exact or near, or of the same group
+    drawn_from_training: bool = False  # whether it was held out of the source's training split
+    outdated: bool = False  # whether the audit lacks checks that a new one would make
+
+
 class TestMetrics(Stored):
     """A run's errors on every example of one test set. A tie is an error, and so is a NaN."""
 
@@ -107,8 +122,7 @@ class TestMetrics(Stored):
     groups: list[int] | None = None  # if examples share groups: each one's; empty if not stored
     labels: list[int] | None = None  # each example's class, stored only with the groups
     name: str | None = None
-    grouped: bool = False  # format 1 has these two in place of an audit
-    seen: int = 0
+    overlap: Overlap | None = None  # what is known about copies if the run has no audit
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
@@ -119,21 +133,6 @@ class TestMetrics(Stored):
         if not (counted and paired and inside and sum(self.class_sizes) == self.size):
             raise ValueError("its counts disagree")
         return self
-
-
-class Overlap(Stored):
-    """What speaks against taking a set for independent, unused examples. Each is a count."""
-
-    size: int
-    grouped: bool  # whether some of its examples share a group
-    repeats: int  # copies, exact or near, of an earlier example of its own
-    searched: bool = True  # whether near copies were looked for, or only exact ones
-    copies: int = 0  # of the examples that there were to train on
-    near_copies: int = 0
-    shared_groups: int = 0  # examples whose group is among those too
-    validation_copies: int = 0  # exact or near, or of the same group
-    drawn_from_training: bool = False  # whether it was held out of the source's training split
-    outdated: bool = False  # whether the audit lacks checks that a new one would make
 
 
 class Audit(Stored):

@@ -14,6 +14,7 @@ from depthjax.commands.certify import certificates
 from depthjax.commands.certify.validity import ValidityChecker
 from depthjax.data import alignment, load
 from depthjax.data import splits as data_splits
+from depthjax.results.table import Results
 from depthjax.store.folder import RunFolder
 from depthjax.training import evaluation
 
@@ -174,7 +175,9 @@ def tempted(tmp_path_factory):
 def is_sound(folders, true_error=0.5, delta=0.05):
     """Whether certificates are below the true error no more often than δ allows."""
     stores = map(RunFolder, folders)
-    found = [certificates(store, store.latest(), delta, most_in_full=0) for store in stores]
+    found = [
+        certificates(Results(store, store.latest()), delta, most_in_full=0) for store in stores
+    ]
     least = np.array([answer["best"]["value"] if answer["best"] else np.nan for answer in found])
     false, given = int(np.sum(least < true_error)), int(np.isfinite(least).sum())
     assert given >= len(folders) / 4

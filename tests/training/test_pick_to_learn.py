@@ -11,6 +11,7 @@ from depthjax import bounds
 from depthjax.commands.certify import certificates
 from depthjax.data import load
 from depthjax.experiment.runner import JobGroup
+from depthjax.results.table import Results
 from depthjax.store.folder import RunFolder
 
 PICKING = {"steps": 40, "pick_to_learn": {"picks": 16, "rounds": 4}}
@@ -71,7 +72,7 @@ def test_the_bound_holds_as_often_as_delta_says_and_a_broken_one_does_not(tmp_pa
     )
     depthjax.run(config, tmp_path, report=False)
     store = RunFolder(tmp_path)
-    rows = certificates(store, store.latest(), 0.1, most_in_full=0)["rows"]
+    rows = certificates(Results(store, store.latest()), 0.1, most_in_full=0)["rows"]
     found = []
     for row in (row for row in rows if row["method"] == "pick_to_learn"):
         run = depthjax.load_run(tmp_path, row["run_id"])

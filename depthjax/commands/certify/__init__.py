@@ -6,13 +6,13 @@ from typing import Any
 
 from depthjax import host
 from depthjax.commands.certify.capacity import capacity_claims
-from depthjax.commands.certify.claims import Claim, RunEvidence
+from depthjax.commands.certify.claims import Claim, Evidence, RunEvidence
 from depthjax.errors import InputError, require
-from depthjax.results.design import Design
+from depthjax.results.table import Results
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Manifest
 
-ASSUMPTIONS = (
+_MOST_REPORTED = 40  # cells whose certificates the report shows
+_ASSUMPTIONS = (
     "the examples are independent draws from the distribution that matters, a stratified holdout "
     "or fold being taken for a plain sample",
     "the search found all copies; it can miss crops, rotations and other views of one thing, "
@@ -51,91 +51,121 @@ def certify(
         True
     """
     store = RunFolder(folder)
-    return certificates(store, store.latest(), delta, run=run, tried=tried)
+    return certificates(Results(store, store.latest()), delta, run=run, tried=tried)
 
 
 def certificates(
-    folder: RunFolder,
-    manifest: Manifest,
+    results: Results,
     delta: float | None = None,
     *,
     run: str | None = None,
     tried: int = 1,
     most_in_full: int | None = None,
 ) -> dict[str, Any]:
-    """Certify a config's runs. With more than `most_in_full`, the bounds on norms are left out."""
+    """Certify a config's runs. With more than `most_in_full`, the norm bounds are left out."""
     require(delta is None or 0 < delta < 1, "--delta", delta, "between 0 and 1")
     require(1 <= tried <= 10**12, "--tried", tried, "a count of at least 1")
-    runs, design = list(_evidence(folder, manifest)), Design(manifest)
+    runs, reader = list(_evidence(results)), results.reader
     if not runs:
-        raise InputError(
-            " ".join([f"{folder.path} has no finished run yet.", *folder.runs.damaged])
-        )
-    wanted = run and folder.runs.find(run).run_id
-    if not (shown := [found for found in runs if wanted in (None, found.record.run_id)]):
-        raise InputError(
-            f"The run {wanted} is not one of the latest config's. Run its config again."
-        )
+        problem = f"{reader.folders[0].path} has no finished run yet."
+        raise InputError(" ".join([problem, *reader.damaged]))
+    shown = [_named(results, runs, run)] if run else runs
     in_full = most_in_full is None or len(shown) <= most_in_full
-    rows, everything = [], []
-    headlines: list[dict[str, Any]] = []
+    rows, headlines = [], []
     with host.in_float64():
-        for found in runs:
-            run_id, risk, claims = (
-                found.record.run_id,
-                delta or found.default_delta,
-                list(found.claims()),
-            )
-            choices = [(run_id, risk, c) for c in claims if c.kind == "certificate" and c.competes]
-            everything += choices
-            if wanted in (None, run_id):
-                claims += capacity_claims(found) if in_full else []
-                rows += [claim.row(run_id, risk, tried) for claim in claims]
-                headlines += filter(None, [_least(choices, tried)])
-        # Whether a run diverges can depend on the examples, so those that did are paid for too.
-        best = _least(everything, tried, sum(found.record.status == "diverged" for found in runs))
-    disagreement = next(filter(None, (found.disagreement() for found in shown)), None)
-    notices = [disagreement, *_unpaid(folder, manifest, tried), *folder.runs.damaged]
+        for found in shown:
+            claims = found.claims
+            if in_full and isinstance(found, RunEvidence):
+                claims = claims + capacity_claims(found)
+            rows += [claim.row(found.run_id, delta or found.delta, tried) for claim in claims]
+            headlines.append(_least([found], delta, tried))
+        best = _least(runs, delta, tried)
+    notices = [_disagreement(shown), _unpaid(results) if tried == 1 else None, *reader.damaged]
     return {
-        "runs": [{"run_id": r.record.run_id, "name": design.run_name(r.listing)} for r in shown],
+        "runs": [{"run_id": found.run_id, "name": found.name} for found in shown],
         "rows": rows,
-        "headlines": headlines,
+        "headlines": list(filter(None, headlines)),
         "best": best,
         "in_full": in_full,
         "tried": tried,
-        "assumptions": list(ASSUMPTIONS),
+        "assumptions": list(_ASSUMPTIONS),
         "notices": list(filter(None, notices)),
     }
 
 
-def _evidence(folder: RunFolder, manifest: Manifest) -> Iterator[RunEvidence]:
-    """Yield each finished run, with the tuning that chose it in any of the folder's configs."""
-    tuned: dict[str, tuple[frozenset[str], int]] = {}
-    for other in [manifest, *folder.manifests()]:
-        for listing in other.runs:
-            keys, choices = tuned.get(listing.run_id, (frozenset(), 1))
-            tuned[listing.run_id] = keys | set(other.tuned), max(choices, listing.choices)
-    for listing in manifest.runs:
-        if record := folder.runs.record(listing.run_id):
-            yield RunEvidence(folder.runs, listing, record, *tuned[listing.run_id])
+def for_report(results: Results) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return the least certificate of each cell's first run or why it has none, and any notice.
+
+    The runs are chosen without looking at their errors, so each row holds by itself.
+    """
+    first_of_cell: dict[int, Evidence] = {}
+    for found in _evidence(results):
+        first_of_cell.setdefault(found.listing.cell, found)
+    runs = [first_of_cell[cell] for cell in sorted(first_of_cell)[:_MOST_REPORTED]]
+    with host.in_float64():
+        rows = [
+            {"run": found.name}
+            | (_least([found], None, 1) or found.claims[0].row(found.run_id, found.delta))
+            for found in runs
+        ]
+    return rows, list(filter(None, [_disagreement(runs)]))
 
 
-def _least(
-    choices: list[tuple[str, float, Claim]], tried: int, lost: int = 0
-) -> dict[str, Any] | None:
-    """Return the least of the claims, with δ split among them and the `lost` diverged runs."""
-    delta, ways = min((risk for _, risk, _ in choices), default=0), (len(choices) + lost) * tried
-    rows = [claim.row(run_id, delta, ways) for run_id, _, claim in choices]
+def _evidence(results: Results) -> Iterator[Evidence]:
+    """Yield each finished run, with the tuning that chose it in any of the folder's configs.
+
+    A run that was copied in without its config is left out, since its tuning is unknown.
+    """
+    tuning: dict[str, tuple[frozenset[str], int]] = {}
+    for manifest in results.reader.manifests:
+        for listing in manifest.runs:
+            keys, choices = tuning.get(listing.run_id, (frozenset(), 1))
+            tuning[listing.run_id] = keys | set(manifest.tuned), max(choices, listing.choices)
+    for listing in results.manifest.runs:
+        if results.manifest.imported:
+            yield Evidence(results, listing)
+        elif listing.run_id in results.records and listing.run_id in tuning:
+            yield RunEvidence(results, listing, *tuning[listing.run_id])
+
+
+def _named(results: Results, runs: list[Evidence], prefix: str) -> Evidence:
+    """Return the one run whose id starts with `prefix`."""
+    if len(matches := [found for found in runs if found.run_id.startswith(prefix)]) == 1:
+        return matches[0]
+    run_id = results.reader.folders[0].runs.find(prefix).run_id
+    raise InputError(f"The run {run_id} is not one of the latest config's. Run its config again.")
+
+
+def _least(runs: list[Evidence], delta: float | None, tried: int) -> dict[str, Any] | None:
+    """Return the least certificate of these runs, with δ split among all the candidates."""
+    candidates: list[tuple[Evidence, Claim]] = [
+        (found, claim)
+        for found in runs
+        for claim in found.claims
+        if claim.kind == "certificate" and claim.is_candidate
+    ]
+    if not candidates:
+        return None
+    # Whether a run diverges can depend on the examples, so a diverged run counts as a candidate.
+    ways = (len(candidates) + sum(found.has_diverged for found in runs)) * tried
+    delta = delta or min(found.delta for found, _ in candidates)
+    rows = [claim.row(found.run_id, delta, ways) for found, claim in candidates]
     rows = [row | {"chosen_from": ways} for row in rows if row["kind"] == "certificate"]
     return min(rows, key=lambda row: row["log10"], default=None)
 
 
-def _unpaid(folder: RunFolder, manifest: Manifest, tried: int) -> Iterator[str]:
-    """Yield a notice if the folder holds other configs, among which δ was not split."""
-    own = {listing.run_id for listing in manifest.runs}
-    others = {listing.run_id for m in folder.manifests() for listing in m.runs} - own
-    if tried == 1 and (count := len(others & set(folder.runs.ids()))):
-        yield (
-            f"The folder holds {count:,} runs of other configs, which are not paid for. If you "
-            "chose this config over those, give their number with --tried."
-        )
+def _disagreement(runs: list[Evidence]) -> str | None:
+    notices = (found.disagreement() for found in runs if isinstance(found, RunEvidence))
+    return next(filter(None, notices), None)
+
+
+def _unpaid(results: Results) -> str | None:
+    """Return a notice if the folder holds runs of other configs, among which δ was not split."""
+    listed = {listing.run_id for manifest in results.reader.manifests for listing in manifest.runs}
+    others = listed - {listing.run_id for listing in results.manifest.runs}
+    if not (count := len(others & set(results.reader.ids()))):
+        return None
+    return (
+        f"The folder holds {count:,} runs of other configs, which are not paid for. If you "
+        "chose this config over those, give their number with --tried."
+    )

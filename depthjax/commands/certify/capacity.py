@@ -33,7 +33,7 @@ _DATA = "training examples"
 
 
 def capacity_claims(evidence: RunEvidence) -> list[Claim]:
-    if evidence.record.status == "diverged":
+    if evidence.has_diverged:
         return []
     found, claims = _CapacityBounds(evidence), []
     methods: dict[str, Callable[[], tuple[LogBound, Validity]]] = {
@@ -43,7 +43,7 @@ def capacity_claims(evidence: RunEvidence) -> list[Claim]:
     }
     for method, make in methods.items():
         try:
-            claims.append(Claim(method, _DATA, *make(), competes=False))
+            claims.append(Claim(method, _DATA, *make(), is_candidate=False))
         except (NotApplicable, DamagedError) as error:
             claims.append(not_applicable(method, _DATA, str(error)))
     return claims
@@ -51,10 +51,11 @@ def capacity_claims(evidence: RunEvidence) -> list[Claim]:
 
 class _CapacityBounds:
     def __init__(self, evidence: RunEvidence) -> None:
-        self.record, self.store = evidence.record, evidence.store
+        self.record, self.reader = evidence.record, evidence.results.reader
         self.validity = evidence.checker.training_set()
         self.size = self.record.train_size - self.validity.discarded
-        # They hold for all the weights of one network on one kind of input, however it was trained.
+        # These bounds hold for all weights at once, so only tuning the network or its inputs
+        # costs a share of δ.
         changes_class = any(key.startswith(("model.", "data.")) for key in evidence.tuned)
         self.choices = evidence.choices if changes_class else 1
 
@@ -65,7 +66,8 @@ class _CapacityBounds:
     @cached_property
     def stored(self) -> tuple[dict[str, Any], np.ndarray]:
         """The stored variables and the training examples' margins, in float64."""
-        arrays = self.store.arrays(self.record)
+        folder = self.reader.with_arrays(self.record.run_id) or self.reader.folders[0]
+        arrays = folder.runs.arrays(self.record)
         found = weights.from_arrays(arrays)[0], arrays["margins"]
         return jax.tree.map(lambda leaf: leaf.astype(float), found)
 

@@ -1,7 +1,6 @@
 """Deciding whether a run's examples are independent, and unused by its classifier.
 
-Every certificate asks here. Whatever may have shaped the classifier, or was never checked, rules a
-certificate out.
+A set supports no certificate if it may have influenced the classifier, or was never checked.
 """
 
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from depthjax.store.records import Audit, Overlap, Record, TestMetrics
 
 # Up to this share of copies is discarded. With more, the copies that were missed would matter too.
-_FEW = 0.02
+_MAX_COPIES = 0.02
 _GROUPED = "its examples come in groups, so they are not independent"
 _RUN_AGAIN = "run its config again to check that"
 
@@ -29,6 +28,13 @@ class Validity(NamedTuple):
     note: str | None = None
 
 
+def of_imported(metrics: TestMetrics) -> Validity:
+    """Check the test set of a model that was trained elsewhere, as far as that is possible."""
+    if metrics.groups is not None:
+        return Validity(_GROUPED)
+    return Validity(note="it assumes that no test example was used to train or choose the model")
+
+
 @dataclass(frozen=True)
 class ValidityChecker:
     """Checks the sets of one run. `tuned` says whether its settings were chosen by tuning."""
@@ -38,14 +44,8 @@ class ValidityChecker:
     tuned: bool
 
     def test_set(self, key: str, metrics: TestMetrics) -> Validity:
-        if not (overlap := self.audit.sets.get(key)):  # all that format 1 knows
-            overlap = Overlap(
-                size=metrics.size,
-                grouped=metrics.grouped,
-                repeats=0,
-                searched=False,
-                copies=metrics.seen,
-            )
+        if not (overlap := self.audit.sets.get(key) or metrics.overlap):
+            return Validity(f"it may hold copies of training examples; {_RUN_AGAIN}")
         return self._check(overlap, overlap.validation_copies if self._validation_use else 0)
 
     def validation_set(self) -> Validity:
@@ -56,7 +56,7 @@ class ValidityChecker:
         return self._check(overlap)
 
     def training_set(self, *, has_prior: bool = False) -> Validity:
-        """With a PAC-Bayes prior, the inputs' scaling was fitted on the prior's examples alone."""
+        """Check the training set. With a prior, scaling was fitted on the prior's examples only."""
         record, data = self.record, self.record.settings.data
         is_scaled = set(data.preprocess) - {"equalize"} and not has_prior
         fitted = record.preprocessor.encoding or is_scaled
@@ -106,7 +106,7 @@ class ValidityChecker:
             "are also among the validation examples that were used": validation_copies,
         }
         found = " and ".join(f"{count:,} {words}" for words, count in counts.items() if count)
-        if (discarded := sum(counts.values())) > max(_FEW * overlap.size, 1):
+        if (discarded := sum(counts.values())) > max(_MAX_COPIES * overlap.size, 1):
             return Validity(f"of its {overlap.size:,} examples, {found}")
         notes = [f"{found}, and are paid for"] if discarded else []
         if not overlap.searched:
