@@ -93,6 +93,15 @@ def analyse(
     return results, answer
 
 
+def ranked_measures(
+    results: Results, answer: dict[str, Any], target: RunFolder | None
+) -> list[complexity.MeasureColumn]:
+    """Return the runs' measures and add their ranking to `answer`. Store new ones in `target`."""
+    measures = compute.for_report(MeasureContext(results.reader, results.manifest), target)
+    answer |= complexity.rank_measures(results, measures)
+    return measures
+
+
 def _folders(
     paths: Sequence[Place], out: Place | None, trust_code: bool
 ) -> tuple[list[RunFolder], RunFolder]:
@@ -153,8 +162,7 @@ def _page(
     from depthjax.commands.examples import example_sheets
     from depthjax.report import page  # Matplotlib is slow to import
 
-    measures = compute.for_report(MeasureContext(results.reader, results.manifest), target)
-    answer |= complexity.rank_measures(results, measures)
+    measures = ranked_measures(results, answer, target)
     answer["certificates"], disagreements = certificates_for_report(results)
     sheets, failures = example_sheets(results) if examples else ([], [])
     answer["notices"] += disagreements + failures

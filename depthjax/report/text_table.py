@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+import pandas as pd
+
 _PAD = "\N{FIGURE SPACE}"
 _NUMBER = r"−?[\d,]+(?:\.\d+)?"
 _PAIR = re.compile(rf"({_NUMBER})( ± | to | of )({_NUMBER})")
@@ -72,6 +74,10 @@ class TextTable(NamedTuple):
             columns.append([new or old for new, old in zip(padded, column, strict=True)])
         return [list(row) for row in zip(*columns, strict=True)]
 
+    def text(self) -> str:
+        table = pd.DataFrame(self.aligned(" "), columns=self.header)
+        return f"{table.to_string(index=False)}\n{self.caption}"
+
     def html(self) -> str:
         sides = self._alignments("left", "right")
         lines: list[str] = []
@@ -126,6 +132,20 @@ class TextTable(NamedTuple):
             [(bold if (i, j) in self.bold else "{}").format(escape(e)) for j, e in enumerate(row)]
             for i, row in enumerate([self.header, *rows], -1)
         ]
+
+
+def as_text(parts: Sequence[str | TextTable]) -> str:
+    """Join paragraphs and tables as text for a console."""
+    return "\n\n".join(part if isinstance(part, str) else part.text() for part in parts)
+
+
+def as_html(parts: Sequence[str | TextTable]) -> str:
+    """Join paragraphs and tables as HTML for a notebook, with each caption below its table."""
+    blocks = []
+    for part in parts:
+        table, text = ("", part) if isinstance(part, str) else (part.html(), part.caption)
+        blocks.append(f"{table}<p>{html.escape(text)}</p>")
+    return "\n".join(blocks)
 
 
 def _latex(text: str) -> str:

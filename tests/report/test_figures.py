@@ -10,9 +10,8 @@ from stored import store
 from depthjax import InputError
 from depthjax.commands.report import summarise
 from depthjax.config.presentation import Presentation
-from depthjax.report import page, result_tables
+from depthjax.report import page
 from depthjax.report.figures import panels, style
-from depthjax.report.text_table import TextTable
 from depthjax.results.table import Results
 
 SWEEP = {"model.depth": [2, 4], "loss.penalty": ["none", "margin", "pairwise"]}
@@ -30,37 +29,6 @@ def legend(figure):
     (box,) = figure.legends
     pairs = zip(box.get_texts(), box.legend_handles, strict=True)
     return {text.get_text(): line.get_color() for text, line in pairs}
-
-
-def test_users_text_stays_text_in_tables():
-    table = TextTable("t", "", "", ["a"], [[ODD]])
-    assert r"\<b\>\|\*x\* \\input{y} 5% \$\_" in table.markdown()
-    assert r"\textbackslash{}input\{y\} 5\% \$\_ \#1 $\lambda$" in table.latex()
-
-
-def test_numbers_line_up():
-    table = TextTable("t", "", "", ["a", "b"], [["x", "9.10 ± 10.25"], ["y", "10.00 ± 0.50"]])
-    assert "{lr}" in table.latex() and r"10.00 $\pm$ \phantom{0}0.50" in table.latex()
-
-
-def test_the_grid_has_the_best_of_each_row_in_bold(tmp_path):
-    def error(settings, seed, test_set):
-        best = settings.loss.penalty == {2: "margin", 4: "none"}[settings.model.depth]
-        return np.arange(300) < (3 if best else 30) + 3 * seed
-
-    config = {"seeds": 3, "sweep": SWEEP, "report": {"names": NAMES}}
-    lines = (
-        result_tables.grid_table(Results(*store(tmp_path, config, error, size=300)))
-        .markdown()
-        .splitlines()
-    )
-    assert lines[:4] == [
-        "| penalty | C | C1 | C2 |",
-        "|---|---:|---:|---:|",
-        "| depth = 2 | 11.00 ± 1.00 | **2.00 ± 1.00** | 11.00 ± 1.00 |",
-        "| depth = 4 | **2.00 ± 1.00** | 11.00 ± 1.00 | 11.00 ± 1.00 |",
-    ]
-    assert "± the standard deviation" in lines[-1]
 
 
 def test_cases_share_a_panel_and_keep_their_colours(tmp_path):

@@ -35,11 +35,11 @@ def take(
     return known | new
 
 
-def for_report(context: MeasureContext, target: RunFolder) -> list[MeasureColumn]:
+def for_report(context: MeasureContext, target: RunFolder | None) -> list[MeasureColumn]:
     """The cheap measures and the stored ones. A folder that is only read from is left as it is."""
     found = {}
     for run_id in context.runs:
-        home = target if (target.runs.home(run_id) / "record.json").exists() else None
+        home = target if target and (target.runs.home(run_id) / "record.json").exists() else None
         with contextlib.suppress(StorageError):
             found[run_id] = take(context, run_id, CHEAP, home)
         if run_id not in found:

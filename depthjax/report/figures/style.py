@@ -54,13 +54,21 @@ _FIXED: dict[Any, Any] = {
 class Figure(matplotlib.figure.Figure):
     """A Matplotlib figure that finds fonts for its text, and that notebooks show without pyplot."""
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._settings = {key: mpl.rcParams[key] for key in mpl.rcParams if key != "backend"}
+
     def draw(self, renderer: Any) -> None:
         fonts.add_fallbacks(self)
         super().draw(renderer)
 
+    def savefig(self, *args: Any, **options: Any) -> None:
+        """Save the figure with the settings that it was drawn with, such as TrueType fonts."""
+        with applied(self._settings):
+            super().savefig(*args, **options)
+
     def _repr_png_(self) -> bytes:
-        with applied():
-            return render(self, "png")
+        return render(self, "png")
 
 
 class NamedFigure(NamedTuple):
