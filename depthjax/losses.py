@@ -1,22 +1,29 @@
-"""Margins and the margin-penalised losses of Sun, Chen, Wang, Liu and Liu (2016).
+"""Margins, the margin-penalised losses of Sun and others (2016), and baselines to compare with.
 
 As in optax: predictions come first, labels are integers, classes lie on the last axis, and
 there is one value per example, in at least float32. A label outside `[0, classes)` gives NaN,
 because values cannot raise under `jit`. Wrong shapes raise `ValueError`.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 __all__ = [
+    "adjusted_cross_entropy",
     "cross_entropy",
+    "focal_cross_entropy",
+    "geometric_margin",
+    "geometric_margin_penalty",
     "margin",
     "margin_cross_entropy",
     "margin_error",
     "margin_penalty",
     "pairwise_margin_cross_entropy",
     "pairwise_margin_penalty",
+    "squared_loss",
 ]
 
 Scores = Float[ArrayLike, "*batch classes"]
@@ -166,6 +173,168 @@ def cross_entropy(logits: Scores, labels: Labels) -> PerExample:
     """
     logits, is_true = _checked(logits, labels)
     return _nan_if_unlabelled(-jnp.sum(jax.nn.log_softmax(logits), -1, where=is_true), is_true)
+
+
+def focal_cross_entropy(logits: Scores, labels: Labels, *, gamma: ArrayLike = 2.0) -> PerExample:
+    """The focal loss −(1 − s_y)^γ·ln s_y of Lin and others (2017), for s = softmax(logits).
+
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+        gamma: How much less the easy examples count. 0 gives the cross-entropy, and a negative
+            value gives NaN.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> print(f"{focal_cross_entropy(jnp.array([2.0, 1.0, 0.0]), 0):.3g}")
+        0.0457
+    """
+    logits, is_true = _checked(logits, labels)
+    # Working with ln(1 − s_y) keeps the gradient finite at s_y = 1, also for γ < 1.
+    log_probabilities = jnp.maximum(jax.nn.log_softmax(logits), -1e30)
+    log_wrong = jax.nn.logsumexp(log_probabilities, -1, where=~is_true)
+    focus = jnp.where(jnp.asarray(gamma) >= 0, jnp.exp(gamma * log_wrong), jnp.nan)
+    return focus * cross_entropy(logits, labels)
+
+
+def adjusted_cross_entropy(
+    logits: Scores,
+    labels: Labels,
+    *,
+    class_shares: Float[ArrayLike, " classes"],
+    tau: ArrayLike = 1.0,
+) -> PerExample:
+    """The logit-adjusted loss of Menon and others (2021): the cross-entropy of z + τ·ln π.
+
+    It is for training on long-tailed data. Predict with the plain logits z.
+
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+        class_shares: Each class's share π of the training set. Counts give the same result.
+        tau: The strength τ. 1 aims at the balanced error, and 0 gives the cross-entropy.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> found = adjusted_cross_entropy(jnp.zeros(2), 1, class_shares=jnp.array([0.9, 0.1]))
+        >>> print(f"{found:.3g}")
+        2.3
+    """
+    logits, shares = _checked(logits, labels)[0], jnp.asarray(class_shares, float)
+    if shares.shape != logits.shape[-1:]:
+        raise ValueError(
+            f"class_shares has shape {shares.shape}, but needs one number for each of the "
+            f"{logits.shape[-1]} classes."
+        )
+    offsets = jax.scipy.special.xlogy(tau, shares)
+    return cross_entropy(logits + jnp.broadcast_to(offsets, logits.shape), labels)
+
+
+def squared_loss(logits: Scores, labels: Labels) -> PerExample:
+    """The mean over classes of (logit − one-hot label)², as in Hui and Belkin (2021).
+
+    Args:
+        logits: Unnormalised scores, with the classes on the last axis.
+        labels: An integer class index for each example.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> float(squared_loss(jnp.array([2.0, 1.0, 0.0, 0.0]), 0))
+        0.5
+    """
+    logits, is_true = _checked(logits, labels)
+    return _nan_if_unlabelled(jnp.mean((logits - is_true) ** 2, -1), is_true)
+
+
+def geometric_margin(
+    function: Callable[[Array], Array], inputs: ArrayLike, labels: Labels
+) -> PerExample:
+    """The logit margin divided by the norm of its gradient (Elsayed and others 2018).
+
+    For a linear model, it is the signed distance from the input to the boundary with the best other
+    class. For any other model it is that distance to first order. Scaling the logits does not
+    change it. It is infinite where the logits do not depend on the input.
+
+    Args:
+        function: Maps a batch of inputs to logits, treating each example by itself. For the margin
+            at a hidden layer, pass the rest of the network and that layer's outputs.
+        inputs: The batch, whose first axes are those of `labels`.
+        labels: An integer class index for each example.
+
+    Returns:
+        One value for each example, in the units of the inputs.
+
+    Examples:
+        >>> weights = jnp.array([[3.0, 0.0], [4.0, 0.0]])
+        >>> geometric_margin(lambda x: x @ weights, jnp.array([[1.0, 3.0]]), jnp.array([0]))
+        Array([3.], dtype=float32)
+    """
+    return _ratio(*_margin_and_slope(*jax.vjp(function, _as_floats(inputs)), labels))
+
+
+def geometric_margin_penalty(
+    function: Callable[[Array], Array],
+    inputs: ArrayLike,
+    labels: Labels,
+    *,
+    distance: ArrayLike = 1.0,
+) -> PerExample:
+    """The penalty 1 − d/`distance` on the geometric margin d, clipped to [0, 2].
+
+    As in Elsayed and others (2018), the gradient's norm counts as a constant when the penalty is
+    differentiated, and an example that is far on the wrong side adds no gradient.
+
+    Args:
+        function: Maps a batch of inputs to logits, treating each example by itself.
+        inputs: The batch, whose first axes are those of `labels`.
+        labels: An integer class index for each example.
+        distance: The margin above which there is no penalty, in the units of the inputs.
+
+    Returns:
+        One value for each example.
+
+    Examples:
+        >>> weights, inputs = jnp.array([[3.0, 0.0], [4.0, 0.0]]), jnp.array([[1.0, 3.0]])
+        >>> geometric_margin_penalty(lambda x: x @ weights, inputs, jnp.array([0]), distance=4)
+        Array([0.25], dtype=float32)
+    """
+    return geometric_penalty_from(*jax.vjp(function, _as_floats(inputs)), labels, distance)
+
+
+def geometric_penalty_from(
+    logits: Array, pullback: Callable, labels: Labels, distance: ArrayLike
+) -> PerExample:
+    """Compute `geometric_margin_penalty` from the result of `jax.vjp`, to share a forward pass."""
+    margins, slopes = _margin_and_slope(logits, pullback, labels)
+    return jnp.clip(1 - _ratio(margins, jax.lax.stop_gradient(slopes) * distance), 0, 2)
+
+
+def _margin_and_slope(logits: Array, pullback: Callable, labels: Labels) -> tuple[Array, Array]:
+    """Return each example's logit margin, and the norm of its gradient in that example's input."""
+    scores, is_true = _checked(logits, labels)
+    runner_up = jnp.argmax(jnp.where(is_true, -jnp.inf, scores), -1)
+    direction = is_true - jax.nn.one_hot(runner_up, scores.shape[-1])
+    (gradients,) = pullback(direction.astype(logits.dtype))
+    squares = jnp.sum(gradients.reshape(*runner_up.shape, -1).astype(scores.dtype) ** 2, -1)
+    slopes = jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+    return margin(scores, labels), slopes
+
+
+def _ratio(margins: Array, slopes: Array) -> Array:
+    """Divide, with a finite gradient where a slope is 0. A margin of 0 then stays 0."""
+    without_slope = jax.lax.stop_gradient(jnp.where(margins == 0, 0, margins * jnp.inf))
+    return jnp.where(slopes == 0, without_slope, margins / jnp.where(slopes == 0, 1, slopes))
+
+
+def _as_floats(inputs: ArrayLike) -> Array:
+    inputs = jnp.asarray(inputs)
+    return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
 
 
 # The penalties, keyed by the values of the config key `loss.penalty`.

@@ -11,12 +11,13 @@ It multiplies in float32 on every device, unless `jax.default_matmul_precision` 
 
 from depthjax.measures.hessian import hessian_eigenvalue, hessian_trace
 from depthjax.measures.perturbation import flatness, pac_bayes, tolerated_noise
-from depthjax.measures.predictions import disagreement, margin
+from depthjax.measures.predictions import disagreement, geometric_margin, margin
 from depthjax.measures.weight_norms import path_norm, squared_distance
 
 __all__ = [
     "disagreement",
     "flatness",
+    "geometric_margin",
     "hessian_eigenvalue",
     "hessian_trace",
     "margin",

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from depthjax import compilation, losses
+from depthjax.bounds.domain import NotApplicable
 from depthjax.measures import batching
 from depthjax.measures.batching import Examples, StaticModule, Variables, batches, checked_module
 
@@ -42,6 +43,46 @@ def margin(
     net = checked_module(module, inputs, labels)
     found = [batch_margins(net, variables, x, y) for x, y, _ in batches(inputs, labels)]
     return tenth_percentile(jnp.concatenate(found)[: len(labels)])
+
+
+@batching.full_precision()
+def geometric_margin(
+    module: nn.Module, variables: Variables, inputs: Examples, labels: Examples
+) -> Float[Array, ""]:
+    """The median geometric margin at the input, divided by the inputs' total standard deviation.
+
+    Unlike `margin`, it does not change when the logits or the inputs are scaled (Jiang and others
+    2019). An example's geometric margin is that of `depthjax.losses.geometric_margin`.
+
+    Args:
+        module: The network.
+        variables: Its variables. The result is differentiable in them.
+        inputs: The training examples.
+        labels: Their class indices.
+
+    Returns:
+        A number that is positive if most examples are classified correctly.
+
+    Examples:
+        >>> from depthjax.architecture import Architecture, Dense
+        >>> from depthjax.nn import Network
+        >>> net = Network(Architecture([Dense(2, bias=False)], (1, 1, 1)))
+        >>> variables = {"params": {"dense1": {"kernel": jnp.array([[7.0, 0.0]])}}}
+        >>> inputs = jnp.array([2.0, -2.0]).reshape(2, 1, 1, 1)
+        >>> float(geometric_margin(net, variables, inputs, jnp.array([0, 1])))
+        1.0
+    """
+    net = checked_module(module, inputs, labels)
+    if not jnp.issubdtype(inputs.dtype, jnp.floating):
+        raise NotApplicable("it needs inputs that are real numbers")
+    found = [_geometric_margins(net, variables, x, y) for x, y, _ in batches(inputs, labels)]
+    median = jnp.quantile(jnp.concatenate(found)[: len(labels)], 0.5, method="lower")
+    return median / jnp.sqrt(inputs.var(0).sum())
+
+
+@functools.partial(compilation.jit, static_argnums=0)
+def _geometric_margins(net: StaticModule, variables: Variables, x: Array, labels: Array) -> Array:
+    return losses.geometric_margin(functools.partial(net.logits, variables), x, labels)
 
 
 def disagreement(predictions: Int[ArrayLike, "seeds examples"]) -> Float[Array, ""]:

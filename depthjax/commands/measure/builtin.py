@@ -77,6 +77,12 @@ def _margin(run: RunContext, share: float) -> float:
     return found
 
 
+def _inverse_geometric_margin(run: RunContext) -> float:
+    if not (found := float(measures.geometric_margin(*run.network, *run.examples))) > 0:
+        raise NotApplicable("it needs a training error below 50%")
+    return 1 / found
+
+
 def _path_norm(run: RunContext, over_margin: bool = False) -> float:
     found = float(measures.path_norm(*run.network, run.shape))
     if not 0 < found < math.inf:
@@ -143,6 +149,7 @@ BUILT_IN = {
     "inverse_margin": Measure(
         "1 / 10th-percentile margin", lambda run: 1 / _margin(run, 0.1), is_cheap=True
     ),
+    "inverse_geometric_margin": Measure("1 / median geometric margin", _inverse_geometric_margin),
     "path_norm": _capacity_measure("path norm", _path_norm),
     "path_norm_over_margin": _capacity_measure(
         "path norm over margin", _path_norm, over_margin=True
