@@ -7,7 +7,6 @@ from typing import Any
 
 from depthjax.commands.certify import for_report as certificates_for_report
 from depthjax.commands.measure import compute
-from depthjax.commands.measure.context import MeasureContext
 from depthjax.errors import InputError
 from depthjax.report import complexity, notices
 from depthjax.results import gathering
@@ -97,7 +96,7 @@ def ranked_measures(
     results: Results, answer: dict[str, Any], target: RunFolder | None
 ) -> list[complexity.MeasureColumn]:
     """Return the runs' measures and add their ranking to `answer`. Store new ones in `target`."""
-    measures = compute.for_report(MeasureContext(results.reader, results.manifest), target)
+    measures = compute.for_report(results, target)
     answer |= complexity.rank_measures(results, measures)
     return measures
 

@@ -1,4 +1,4 @@
-"""Computing complexity measures of finished runs, into measures.csv."""
+"""`depthjax measure`: compute complexity measures of finished runs, and write measures.csv."""
 
 import os
 from typing import Any
@@ -9,8 +9,8 @@ from rich import progress
 from depthjax import host
 from depthjax.commands.measure import compute
 from depthjax.commands.measure.builtin import BUILT_IN, CHEAP
+from depthjax.commands.measure.by_name import Asked, find_measures
 from depthjax.commands.measure.context import MeasureContext
-from depthjax.commands.measure.lookup import Asked, chosen
 from depthjax.errors import InputError
 from depthjax.report import complexity, notices
 from depthjax.results import gathering
@@ -78,16 +78,17 @@ def measured(
     source: Any = None,
     trust_code: bool = False,
 ) -> dict[str, Any]:
-    """Takes the measures, and gives what `--json` prints."""
-    folder, wanted = RunFolder(path, trust_code=trust_code), chosen(asked)
+    """Compute the measures, and return what `depthjax measure --json` prints."""
+    folder, wanted = RunFolder(path, trust_code=trust_code), find_measures(asked)
     manifest, warnings = gathering.manifest_of(reader := RunReader(folder), everything=everything)
-    if not (context := MeasureContext(reader, manifest, source, module)).runs:
+    results = Results(reader, manifest)
+    if not (context := MeasureContext(results, source, module)).runs:
         raise InputError(f"{folder.path} has no finished run to measure.")
     folder.outputs.check([_FILE], "measure")
     if module is None and wanted.keys() - CHEAP.keys():  # refuse unknown code before any work
         for _, record in context.runs.values():
             trust.import_folders(folder, record, context.reloader(folder).bases)
-    # Old values go first, and from every run, so that they never mix with those of newer code.
+    # Delete the old values of a user's measure from every run, since its code may have changed.
     if own := dict.fromkeys(wanted.keys() - BUILT_IN.keys()):
         for run_id in folder.runs.ids():
             readings.update(folder, run_id, own)
@@ -98,10 +99,9 @@ def measured(
         transient=True,
         disable=not host.console.is_terminal,
     )
-    columns = compute.columns({i: compute.take(context, i, wanted, folder) for i in run_ids})
+    columns = compute.columns({i: compute.of_run(context, i, wanted, folder) for i in run_ids})
     table = complexity.values(columns, list(context.runs)).reset_index()
     folder.outputs.write({_FILE: _as_csv(table)}, "measure")
-    results = Results(reader, manifest)
     return {
         "out": str(folder.path),
         "table": str(folder.path / _FILE),
@@ -113,6 +113,6 @@ def measured(
 
 
 def _as_csv(table: pd.DataFrame) -> str:
-    """Users name the columns, so the header is written as a row, whose text stays text."""
+    """Write the header as an ordinary row, so that a measure's name is escaped like any text."""
     rows = pd.DataFrame([list(table), *table.to_numpy(object).tolist()])
     return tables.to_csv(rows).partition("\n")[2]

@@ -1,6 +1,5 @@
-"""Taking the measures that a config's runs still lack, one run at a time."""
+"""Compute the measures that are not yet stored, one run at a time."""
 
-import contextlib
 import math
 from collections.abc import Mapping
 
@@ -12,6 +11,7 @@ from depthjax.commands.measure.builtin import BUILT_IN, CHEAP, REVISION, Measure
 from depthjax.commands.measure.context import MeasureContext, RunContext
 from depthjax.errors import InputError, StorageError, in_words
 from depthjax.report.complexity import MeasureColumn
+from depthjax.results.table import Results
 from depthjax.store import readings, run_ids
 from depthjax.store.folder import RunFolder
 from depthjax.store.readings import Reading
@@ -19,15 +19,15 @@ from depthjax.store.readings import Reading
 _NOT_YET = Reading(reason="it is not measured yet; run “depthjax measure”")
 
 
-def take(
+def of_run(
     context: MeasureContext, run_id: str, wanted: Mapping[str, Measure], folder: RunFolder | None
 ) -> dict[str, Reading]:
-    """All of a run's readings. New ones are stored in `folder`, also on an interrupt."""
+    """Return all of a run's values. New ones are stored in `folder`, even after an interrupt."""
     known, new, run = _stored(context, run_id), {}, RunContext(context, run_id)
-    lacking = [name for name in wanted if name not in known or known[name].basis is None]
+    missing = [name for name in wanted if name not in known or known[name].basis is None]
     try:
-        # Peers come first, since each may have to be loaded, and this run is not loaded yet.
-        for name in sorted(lacking, key=lambda name: not wanted[name].needs_peers):
+        # Measures that load other seeds go first, so that only one run is in memory at a time.
+        for name in sorted(missing, key=lambda name: not wanted[name].needs_peers):
             new[name] = _reading(wanted[name], run, _basis(context, run_id, name))
     finally:
         if new and folder:
@@ -35,20 +35,20 @@ def take(
     return known | new
 
 
-def for_report(context: MeasureContext, target: RunFolder | None) -> list[MeasureColumn]:
-    """The cheap measures and the stored ones. A folder that is only read from is left as it is."""
-    found = {}
+def for_report(results: Results, target: RunFolder | None) -> list[MeasureColumn]:
+    """Return the cheap measures and all stored ones. Only the runs in `target` are written to."""
+    context, found = MeasureContext(results), {}
     for run_id in context.runs:
         home = target if target and (target.runs.home(run_id) / "record.json").exists() else None
-        with contextlib.suppress(StorageError):
-            found[run_id] = take(context, run_id, CHEAP, home)
-        if run_id not in found:
-            found[run_id] = take(context, run_id, CHEAP, None)
+        try:
+            found[run_id] = of_run(context, run_id, CHEAP, home)
+        except StorageError:  # the folder is read-only or full
+            found[run_id] = of_run(context, run_id, CHEAP, None)
     return columns(found)
 
 
 def columns(found: Mapping[str, Mapping[str, Reading]]) -> list[MeasureColumn]:
-    """Each measure that any of these runs has, the built-in ones first."""
+    """Return a column for each measure that any of these runs has, the built-in ones first."""
     names = dict.fromkeys(name for some in found.values() for name in some)
     titles = {name: measure.title for name, measure in BUILT_IN.items() if name in names}
     titles |= {name: name for name in names if name not in titles}
@@ -70,7 +70,10 @@ def _stored(context: MeasureContext, run_id: str) -> dict[str, Reading]:
 
 
 def _basis(context: MeasureContext, run_id: str, name: str) -> str | None:
-    """None for a user's measure, since no digest can cover all that its code may read."""
+    """Return what a stored value depends on. If that changes, the value is computed again.
+
+    It is None for a user's measure, since no digest can cover all that its code may read.
+    """
     if name not in BUILT_IN:
         return None
     needs_peers = BUILT_IN[name].needs_peers

@@ -1,4 +1,4 @@
-"""The run that is being measured. Its weights, code and data load only if a measure needs them."""
+"""Give measures access to a run. Its weights, code and data are loaded only when needed."""
 
 import functools
 from functools import cached_property
@@ -14,39 +14,37 @@ from depthjax.errors import InputError
 from depthjax.experiment.restore import Reloader
 from depthjax.experiment.subsets import Subset
 from depthjax.experiment.trained import Trained, loaded
+from depthjax.results.table import Results
 from depthjax.store import weights
-from depthjax.store.reader import RunReader
-from depthjax.store.records import Listing, Manifest, Record
+from depthjax.store.records import Listing, Record
 from depthjax.training.model import Variables
 
 _MOST_EXAMPLES = 4096  # the search for σ draws 2,560
-_RIGHT = -2  # in place of an example's own class, which is stored only where a run missed it
+_RIGHT = -2  # stands for a correct prediction, since only the wrong ones are stored
 
 
 class MeasureContext:
     """What a config's runs share: their data, their models and each other's predictions."""
 
-    def __init__(
-        self, reader: RunReader, manifest: Manifest, source: Any = None, module: Any = None
-    ) -> None:
-        self.reader, self.module = reader, module
+    def __init__(self, results: Results, source: Any = None, module: Any = None) -> None:
+        self.reader, self.module = results.reader, module
         self.reloader = functools.cache(lambda folder: Reloader(folder, source))
         self.lost_data: dict[str, str] = {}  # so that a failing download is tried once
         self.runs: dict[str, tuple[Listing, Record]] = {}
         self._alike: dict[tuple, list[str]] = {}
         self._predictions: dict[str, np.ndarray] = {}
-        for listing in manifest.runs:
-            if record := reader.record(listing.run_id):
+        for listing in results.manifest.runs:
+            if record := results.records.get(listing.run_id):
                 self.runs[record.run_id] = listing, record
                 if record.status != "diverged":
                     self._alike.setdefault(_place(listing), []).append(record.run_id)
 
     def peers(self, run_id: str) -> list[str]:
-        """The runs that differ from this one in their seed alone."""
+        """Return the runs that differ from this one in their seed alone."""
         return sorted({*self._alike.get(_place(self.runs[run_id][0]), ())} - {run_id})
 
     def predictions(self, run_ids: list[str]) -> list[np.ndarray]:
-        """They are kept until another cell's are asked for."""
+        """Return each run's predictions. They are cached until other runs' are asked for."""
         kept = self._predictions
         self._predictions = {
             i: kept[i] if i in kept else RunContext(self, i).predictions() for i in run_ids
@@ -59,7 +57,11 @@ def _place(listing: Listing) -> tuple:
 
 
 class RunContext:
-    """Raises `NotApplicable` for what the run does not have, and InputError for what is lost."""
+    """One run, as its measures see it.
+
+    A property raises `NotApplicable` if this kind of run has no such thing, and `InputError` if the
+    files, code or data that it needs cannot be found.
+    """
 
     def __init__(self, context: MeasureContext, run_id: str) -> None:
         self.context, (self.listing, self.record) = context, context.runs[run_id]
@@ -78,7 +80,7 @@ class RunContext:
 
     @cached_property
     def variables(self) -> Variables:
-        """Of a PAC-Bayes run, those of the mean network."""
+        """The trained variables. For a PAC-Bayes run, they are those of the mean network."""
         variables = weights.from_arrays(self._arrays)[0]
         if not self.record.pac_bayes:
             return variables
@@ -100,12 +102,12 @@ class RunContext:
 
     @cached_property
     def margins(self) -> np.ndarray:
-        """Of all the training examples, the least first."""
+        """The margins of all the training examples, in increasing order."""
         return np.sort(self._arrays["margins"].astype(float))
 
     @cached_property
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
-        """The first training inputs and labels. The seed has shuffled them."""
+        """A random sample of the training inputs and their labels."""
         sample = self._part("train")[:_MOST_EXAMPLES].copied()
         return np.asarray(self.trained.inputs(sample.images)), sample.labels
 
@@ -116,7 +118,10 @@ class RunContext:
         return self._sigmas[aware]
 
     def predictions(self) -> np.ndarray:
-        """On its own test set. Format 1 did not store them, and `advise` only validates."""
+        """Return the predictions on the run's test set, or else on its validation set.
+
+        Stored predictions are used where there are any. A correct one is given as `_RIGHT`.
+        """
         key = next(iter(self.listing.tests.values()), "")
         tested = self.context.reader.test(self.record.run_id, key)
         if tested and tested.predictions is not None:

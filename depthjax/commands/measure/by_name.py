@@ -1,4 +1,4 @@
-"""From the measures as a user names them to entries like the table's."""
+"""Find the measures that a user asks for, whether built in or their own."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -15,8 +15,8 @@ One = str | Callable[[Trained], Any]
 Asked = One | Iterable[One] | Mapping[str, One] | None
 
 
-def chosen(asked: Asked) -> dict[str, Measure]:
-    """By the names of their columns. None stands for every built-in."""
+def find_measures(asked: Asked) -> dict[str, Measure]:
+    """Return the measures, keyed by the names of their columns. None means every built-in one."""
     if asked is None:
         return dict(BUILT_IN)
     if isinstance(asked, Mapping):
@@ -40,7 +40,7 @@ def chosen(asked: Asked) -> dict[str, Measure]:
 
 
 def _built_in(typed: str) -> str | None:
-    """By its column or its title, in any case and spacing."""
+    """Return the built-in measure with this column name or title, ignoring case and spacing."""
 
     def letters(text: str) -> str:
         return re.sub(r"[\s_,-]|(?i:^log10)", "", text).casefold()
