@@ -19,6 +19,7 @@ KEYS = {
     "train.pac_bayes.draws": 10**8,
     "train.pick_to_learn.rounds": 10**5,
     "tune.seeds": SEEDS,
+    "tune.trials": CELLS,
     "compute.seeds_per_device": SEEDS,
     "compute.workers": 1_000,
     "cluster.max_jobs": 10_000,

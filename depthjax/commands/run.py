@@ -16,10 +16,11 @@ from depthjax.commands.report import summarise
 from depthjax.config.loading import Config, ConfigLike, read_config
 from depthjax.config.schema import Cluster
 from depthjax.errors import InputError, in_words
-from depthjax.experiment import launchers, tuning
+from depthjax.experiment import launchers
 from depthjax.experiment.plan import PlannedCell, resolve
 from depthjax.experiment.publishing import Publisher
 from depthjax.experiment.runner import Executor, choose_layout
+from depthjax.experiment.tuning import Tuner
 from depthjax.store import tables
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Manifest
@@ -106,10 +107,11 @@ def dry_run(config: Config, out: Place = None, shard: str | None = None) -> dict
     """Describe what the config would train and how much memory it needs. Nothing is written."""
     share, plan = _parse_shard(shard), resolve(config)
     executor = Executor(_folder(config, out).runs, config.setup.compute)
+    tuner = Tuner(executor.store, config.metric)
     cells: list[dict[str, Any]] = []
     for planned in plan.cells[share]:
         first, jobs = planned.first, planned.candidates[0].jobs
-        winners = tuning.winners(planned.candidates, executor.store)
+        winners = tuner.winners(planned)
         cells.append(
             {
                 "cell": str(planned.cell),
@@ -168,7 +170,7 @@ def _train_cells(cells: Sequence[PlannedCell], publisher: Publisher) -> None:
     if trials:
         executor.execute(trials, test=False)
         publisher.publish()
-    winners = [job for planned in cells for job in tuning.winners(planned.candidates, store)]
+    winners = [job for planned in cells for job in publisher.tuner.winners(planned)]
     executor.execute(winners)
     executor.execute([trial for trial in trials if not store.failure(trial.id)])
     watched = [job for job in winners if job.settings.train.eval_every and store.record(job.id)]
@@ -184,7 +186,7 @@ def _submit(publisher: Publisher) -> None:
     assert config.setup.cluster
 
     def is_done(planned: PlannedCell) -> bool:
-        winners = tuning.winners(planned.candidates, folder.runs)
+        winners = publisher.tuner.winners(planned)
         return bool(winners) and all(map(publisher.executor.is_done, winners + planned.trials))
 
     todo = [index for index, planned in enumerate(publisher.plan.cells) if not is_done(planned)]

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from depthjax import limits
 from depthjax.config import keys, models, rules
 from depthjax.config.recipes import RECIPES
 from depthjax.config.schema import Settings
+from depthjax.config.search import Range
 from depthjax.errors import InputError
 
 Label = str | int | float | bool | None
@@ -26,6 +27,7 @@ class Cell:
     labels: dict[str, Label]
     settings: Settings
     implied: frozenset[str] = frozenset()
+    ranges: dict[str, Range] = field(default_factory=dict)  # that a candidate was drawn from
 
     @property
     def name(self) -> str:

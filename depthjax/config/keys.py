@@ -1,9 +1,10 @@
 """Convert between tables and flat dicts of dotted keys, and explain the mistakes in them."""
 
+import itertools
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -41,7 +42,10 @@ def flatten(table: Mapping[str, Any], above: str = "") -> Flat:
     """Return `table` with one dotted key for each value. Unknown keys are refused."""
     flat: Flat = {}
     for written, value in table.items():
-        key = canonical(f"{above}{written}")
+        name = f"{above}{written}"
+        if scaled := re.fullmatch(r"(tune\..+)\.(log|linear)", name):  # tune.KEY.log = [low, high]
+            name, value = scaled[1], {scaled[2]: value}
+        key = canonical(name)
         if is_table(key) and not isinstance(value, Mapping):
             raise InputError(f"{key} must be a table, [{key}], with keys under it.")
         found = flatten(value, f"{key}.") or {key: {}} if is_table(key) else {key: value}
@@ -81,6 +85,15 @@ def takes_text(written: str) -> bool:
     """Return whether a key's values are names or paths, even those that look like numbers."""
     key = re.sub(r"^datasets\.[^.]+\.", "data.", setting_in(_normalised(written)))
     return key in _TEXT_KEYS or key.startswith("report.names.")
+
+
+def types_of(key: str) -> set[Any]:
+    """Return the types that a key's annotation mentions. A user's own arguments have none."""
+    table, _, name = key.rpartition(".")
+    found = [_TABLES[table].model_fields[name].annotation] if table in _TABLES else []
+    for annotation in found:  # the list grows, to reach the members of nested unions
+        found += get_args(annotation)
+    return {annotation for annotation in found if isinstance(annotation, type)}
 
 
 def canonical(written: str) -> str:
@@ -131,6 +144,11 @@ def over(base: Flat, changes: Flat) -> Flat:
     lengths = {"train.steps", "train.epochs"}
     replaced = lengths if lengths & changes.keys() else set()
     return {key: value for key, value in base.items() if key not in replaced} | changes
+
+
+def product(lists: Mapping[str, Any]) -> list[Flat]:
+    """Return every combination of one value from each key's list."""
+    return [dict(zip(lists, point, strict=True)) for point in itertools.product(*lists.values())]
 
 
 def nest(flat: Flat) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import numpy as np
 from depthjax import limits
 from depthjax.config import keys, sweeps
 from depthjax.config.cells import Cell
-from depthjax.config.schema import Setup
+from depthjax.config.schema import Metric, Setup
 from depthjax.errors import InputError
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -38,6 +38,13 @@ class Config:
     @property
     def cells(self) -> list[Cell]:
         return list(self.candidates)
+
+    @property
+    def metric(self) -> Metric:
+        """What tuning scores. By default it is the balanced error if any cell aims at that."""
+        everything = (cell.settings for tried in self.candidates.values() for cell in tried)
+        aims_at_balance = any(s.data.balance or s.loss.base == "adjusted" for s in everything)
+        return self.setup.tune.metric or ("balanced_error" if aims_at_balance else "error")
 
     @property
     def data_folder(self) -> Path:
@@ -100,16 +107,26 @@ def _validate(name: str, base: Path, table: Mapping[str, Any], overrides: Mappin
     candidates, varied, swept, tuned, unused = sweeps.expand(flat, cases, setup, fixed)
 
     dropped = unused.keys() & {*varied, *tuned}  # so that the stored config is accepted again
-    written = keys.without(flat, dropped)
+    written = _with_lists(keys.without(flat, dropped))
     if "cases" in flat:
-        written["cases"] = [keys.without(case, dropped) for case in cases]
-    for key, value in written.items():  # sequences from Python are stored as lists
-        is_sequence = isinstance(value, tuple | range | np.ndarray)
-        if is_sequence and key.startswith(("seeds", "sweep.", "tune.")):
-            written[key] = list(value)
+        written["cases"] = [_with_lists(keys.without(case, dropped)) for case in cases]
     return Config(
         name, base, written, setup, candidates, varied, swept, tuned, list(unused.values())
     )
+
+
+def _with_lists(flat: keys.Flat) -> keys.Flat:
+    """Convert Python's other sequences of seeds, values or a range's ends to lists, as in TOML."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: convert(ends) for name, ends in value.items()}
+        return list(value) if isinstance(value, tuple | range | np.ndarray) else value
+
+    listing = ("seeds", "sweep.", "tune.")
+    return {
+        key: convert(value) if key.startswith(listing) else value for key, value in flat.items()
+    }
 
 
 def _setup(config: keys.Flat) -> Setup:

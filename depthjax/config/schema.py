@@ -60,6 +60,7 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_plain)]
 Fraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_plain)]
 Probability = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_plain)]
 Seeds = Annotated[list[Natural], Field(min_length=1), BeforeValidator(_seeds)]
+Metric = Literal["error", "balanced_error", "loss"]
 Init = Annotated[Literal["lecun", "he", "xavier"], Lower] | NonNegative
 
 
@@ -228,6 +229,8 @@ class Settings(Table):
 class Tune(Table):
     """The keys of [tune] that say how to search. Its other keys name the settings to tune."""
 
+    trials: Count | None = None  # None tries every combination of the lists
+    metric: Annotated[Metric, Lower] | None = None
     seeds: Count = 2
     validation: Probability = 0.1
 

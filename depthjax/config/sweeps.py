@@ -4,15 +4,15 @@ import itertools
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from depthjax import limits
-from depthjax.config import keys
+from depthjax.config import keys, search
 from depthjax.config.cells import Cell, Label, as_label, validate_settings
-from depthjax.config.schema import Setup
+from depthjax.config.schema import Settings, Setup
 from depthjax.config.unused import AT_END_OF_RANGE, unused_keys
 from depthjax.errors import InputError
 
@@ -36,10 +36,12 @@ def expand(flat: keys.Flat, cases: list[keys.Flat], setup: Setup, fixed: keys.Fl
     A varied key that has no effect anywhere is refused, unless one of the keys in `fixed`, which
     come from `--set`, has taken its effect away.
     """
-    sweep, tunes = _lists(flat, "sweep"), [_lists(flat | case, "tune") for case in cases]
-    own_tunes = [_lists(case, "tune") for case in cases]
+    sweep, trials = _values(flat, "sweep"), setup.tune.trials
+    shared_tune, own_tunes = _values(flat, "tune"), [_values(case, "tune") for case in cases]
+    tunes = [shared_tune | own_tune for own_tune in own_tunes]
+    axes = search.axes_of(tunes, shared_tune)
     cases = [{k: v for k, v in case.items() if not k.startswith("tune.")} for case in cases]
-    _check_varied(sweep, tunes, cases)
+    _check_varied(sweep, tunes, cases, trials)
     tuned = list(dict.fromkeys(key for tune in tunes for key in tune))
     in_cases = ["case" if key == "name" else key for case in cases for key in case]
     varied = [key for key in dict.fromkeys([*in_cases, *sweep]) if key not in tuned]
@@ -51,9 +53,15 @@ def expand(flat: keys.Flat, cases: list[keys.Flat], setup: Setup, fixed: keys.Fl
         implied = frozenset(in_cases if has_unique_name else ()) - {"case", *tuned}
         labelled = [*varied, *(key for key in tuned if key in tune or key in case)]
         of_case: list[Cell] = []
-        for point in _product(sweep):
-            given = keys.over(flat, case | point)
-            tried = _candidates(given, _product(tune), labelled, implied)
+        ranges = {key: values for key, values in tune.items() if isinstance(values, search.Range)}
+        for point in keys.product(sweep):
+            given, points = keys.over(flat, case | point), search.points(tune, trials, axes)
+            tried = {
+                identity: Cell(labels, settings, implied, ranges)
+                for identity, (labels, settings) in _distinct(
+                    given, points, labelled, trials
+                ).items()
+            }
             first = next(iter(tried.values()))
             cell = Cell({key: first.labels[key] for key in varied}, first.settings, implied)
             distinct.setdefault(tuple(tried), (cell, list(tried.values())))
@@ -67,15 +75,24 @@ def expand(flat: keys.Flat, cases: list[keys.Flat], setup: Setup, fixed: keys.Fl
     seeds = len(setup.seeds) + (setup.tune.seeds if tuned else 0)
     runs = seeds * sum(candidate.settings.data.folds or 1 for candidate in everything)
     limits.at_most("The count of runs (seeds × folds × cells × candidates)", runs, limits.RUNS)
+    if not tuned:
+        unused |= {
+            f"tune.{key}": f"tune.{key} has no effect while no key is tuned"
+            for key, _ in setup.tune
+        }
     written = {key: why for key, why in unused.items() if key in (*flat, *varied, *tuned)}
     return Expansion(candidates, varied, [key for key in varied if key in sweep], tuned, written)
 
 
-def _candidates(
-    shared: keys.Flat, points: list[keys.Flat], labelled: list[str], implied: frozenset[str]
-) -> dict[str, Cell]:
-    """Return a cell's distinct candidates, each under a text that equivalent ones share."""
-    name, found = shared.get("name"), dict[str, Cell]()
+def _distinct(
+    shared: keys.Flat, points: Iterable[keys.Flat], labelled: list[str], most: int | None
+) -> dict[str, tuple[dict[str, Label], Settings]]:
+    """Return the labels and settings of a cell's first `most` distinct candidates.
+
+    Each is under a text that equivalent candidates share.
+    """
+    name = shared.get("name")
+    found: dict[str, tuple[dict[str, Label], Settings]] = {}
     for point in points:
         given = {k: v for k, v in keys.over(shared, point).items() if keys.is_setting(k)}
         settings = validate_settings(given)
@@ -89,7 +106,9 @@ def _candidates(
         }
         labels = {key: name if key == "case" else as_label(used.get(key)) for key in labelled}
         identity = json.dumps([name, used], default=id, skipkeys=True)
-        found.setdefault(identity, Cell(labels, settings, implied))
+        found.setdefault(identity, (labels, settings))
+        if len(found) == most:
+            break
     return found
 
 
@@ -122,7 +141,9 @@ def _check_effects(cells: list[Cell], varied: Collection[str], fixed: keys.Flat)
     return found
 
 
-def _check_varied(sweep: keys.Flat, tunes: list[keys.Flat], cases: list[keys.Flat]) -> None:
+def _check_varied(
+    sweep: keys.Flat, tunes: list[keys.Flat], cases: list[keys.Flat], trials: int | None
+) -> None:
     """Refuse a key that is varied in two ways or cannot be tuned, and a sweep that is too large."""
     for case, tune in zip(cases, tunes, strict=True):
         for one, other in itertools.combinations((sweep, tune, case), 2):
@@ -132,24 +153,26 @@ def _check_varied(sweep: keys.Flat, tunes: list[keys.Flat], cases: list[keys.Fla
                 )
         if tune.keys() & {f"data.{key}" for key in _CHOOSE_EXAMPLES}:
             raise InputError("[tune] cannot vary which examples are used; put that key in [sweep].")
+        if not trials and (ranges := [k for k, v in tune.items() if isinstance(v, search.Range)]):
+            raise InputError(f"[tune] {ranges[0]} is a range, so set tune.trials: how many to try.")
     points = math.prod(map(len, sweep.values()))
     limits.at_most("The count of cells in [sweep] and [[cases]]", points * len(cases), limits.CELLS)
-    tried = points * sum(math.prod(map(len, tune.values())) for tune in tunes)
+    tried = points * sum(trials or math.prod(map(len, tune.values())) for tune in tunes)
     limits.at_most("The count of cells times the candidates of [tune]", tried, limits.CELLS)
 
 
-def _lists(flat: keys.Flat, table: str) -> dict[str, list[Any]]:
-    """Return the values that [sweep] or [tune] lists for each setting."""
-    lists = {}
-    for key, values in flat.items():
-        varied = key.removeprefix(f"{table}.")
-        if varied != key and keys.is_setting(varied) and not keys.is_table(key):
-            if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
-                raise InputError(f"[{table}] {varied} must be a list of values, not {values!r}.")
-            limits.at_most(f"The length of [{table}] {varied}", len(values), limits.CELLS)
-            lists[varied] = list(values)
-    return lists
-
-
-def _product(lists: Mapping[str, list[Any]]) -> list[keys.Flat]:
-    return [dict(zip(lists, point, strict=True)) for point in itertools.product(*lists.values())]
+def _values(flat: keys.Flat, table: str) -> dict[str, Any]:
+    """Return the list that [sweep] or [tune] gives for each setting, or the range in [tune]."""
+    found: search.Space = {}
+    for written, values in flat.items():
+        key = written.removeprefix(f"{table}.")
+        if key == written or not keys.is_setting(key) or keys.is_table(written):
+            continue
+        if table == "tune" and isinstance(values, Mapping):
+            found[key] = search.parse_range(key, values)
+        elif isinstance(values, list | tuple | range | np.ndarray) and len(values):
+            limits.at_most(f"The length of [{table}] {key}", len(values), limits.CELLS)
+            found[key] = list(values)
+        else:
+            raise InputError(f"[{table}] {key} must be a list of values, not {values!r}.")
+    return found

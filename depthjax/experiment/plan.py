@@ -25,6 +25,7 @@ from depthjax.training import methods
 from depthjax.training.layout import device_bytes
 
 _FIRST_TRIAL_SEED = 1000
+_LONG_TAIL = 5  # the commonest class over the rarest
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +98,20 @@ def resolve(config: Config, library: DatasetCache | None = None) -> Plan:
         raise InputError("data.holdout has no effect on a source with its own test split.")
     for sentence in config.unused:
         host.console.print(f"{sentence}.")
+    if config.tuned and not config.setup.tune.metric and config.metric == "error":
+        _warn_of_long_tail(cells)
     has_code = any(candidate.jobs[0].bundle.code for c in cells for candidate in c.candidates)
     return Plan(config, cells, skipped, user_code.sources(config.base) if has_code else {})
+
+
+def _warn_of_long_tail(cells: list[PlannedCell]) -> None:
+    """Say so if the validation error, which tuning scores, hardly counts the rare classes."""
+    counts = (np.unique_counts(planned.first.splits.pool.labels).counts for planned in cells)
+    if (ratio := max(each.max() / each.min() for each in counts)) >= _LONG_TAIL:
+        host.console.print(
+            f"The commonest class has {ratio:,.0f} times the examples of the rarest, so tuning by "
+            'error favours it. If every class matters equally, set tune.metric = "balanced_error".'
+        )
 
 
 def seeds_that_fit(job: Job, compute: Compute) -> int:

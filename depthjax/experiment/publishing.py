@@ -1,4 +1,4 @@
-"""What a folder says of a config: the config itself, the user's code, its manifest and tables."""
+"""Write a config, the user's code, its manifest and its tables into the run folder."""
 
 import shlex
 import threading
@@ -9,10 +9,10 @@ import tomli_w
 
 from depthjax import host
 from depthjax.config.cells import plain
-from depthjax.experiment import tuning
 from depthjax.experiment.job import Job
 from depthjax.experiment.plan import Plan
 from depthjax.experiment.runner import Executor
+from depthjax.experiment.tuning import Tuner
 from depthjax.store import files, outputs, run_ids, tables, trust
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Listing, Manifest
@@ -23,7 +23,7 @@ _REPORT = ("report.html", "tables/results.md", "tables/results.tex", "figures/er
 
 
 class Publisher:
-    """All that it writes follows from the plan and the records, so any process may write it."""
+    """Its files follow from the plan and the records alone, so any process may write them."""
 
     def __init__(self, plan: Plan, folder: RunFolder, *, report: bool, tested: bool = True) -> None:
         self.plan, self.folder, self.tested = plan, folder, tested
@@ -42,6 +42,7 @@ class Publisher:
         self._kept: dict[str, bytes | str] = {f"{name}.toml": text, **plan.code}
         self._next, self._lock = 0.0, threading.Lock()
         self.executor = Executor(folder.runs, config.setup.compute, self.home, self._now_and_then)
+        self.tuner = Tuner(folder.runs, config.metric)
 
     def publish(self) -> Manifest:
         """Write the manifest and the tables, and remove a report that no longer matches them."""
@@ -64,7 +65,7 @@ class Publisher:
         return manifest
 
     def _now_and_then(self) -> None:
-        """Publishing takes at most a twentieth of the time."""
+        """Write the tables during training, at intervals that cost at most 5% of the time."""
         if (started := time.monotonic()) >= self._next and self._lock.acquire(blocking=False):
             try:
                 self._write()
@@ -76,9 +77,16 @@ class Publisher:
         config, runs, trials = self.plan.config, [], []
         for index, planned in enumerate(self.plan.cells):
             place = index, len(planned.candidates)
-            winners = tuning.winners(planned.candidates, self.folder.runs)
-            runs += [self._listing(job, *place) for job in winners]
-            trials += [self._listing(job, *place) for job in planned.trials]
+            best = self.tuner.best(planned)
+            for fold, winner in best.items():
+                runs += [self._listing(job, *place) for job in winner.jobs if job.fold == fold]
+            for candidate in planned.candidates:
+                for job in candidate.trials:
+                    ranges = {
+                        k: r for k, r in job.cell.ranges.items() if job.cell.labels[k] is not None
+                    }
+                    won, score = best.get(job.fold) is candidate, self.tuner.score(job)
+                    trials.append(self._listing(job, *place, score=score, won=won, ranges=ranges))
         has_code = any(planned.first.bundle.code for planned in self.plan.cells)
         return Manifest(
             name=config.name,
@@ -91,11 +99,12 @@ class Publisher:
             skipped=self.plan.skipped,
             runs=runs,
             trials=trials,
+            metric=config.metric,
             base=str(config.base),
             report=config.setup.report,
         )
 
-    def _listing(self, job: Job, cell: int, choices: int) -> Listing:
+    def _listing(self, job: Job, cell: int, choices: int, **of_trial: Any) -> Listing:
         tests = job.splits.tests.items() if self.tested else ()
         return Listing(
             run_id=job.id,
@@ -108,11 +117,12 @@ class Publisher:
             tests={name: part.key for name, part in tests},
             cell=cell,
             choices=choices,
+            **of_trial,
         )
 
 
 def _tables(flat: dict[str, Any]) -> dict[str, Any]:
-    """Dotted keys under their first words, as a config is usually written."""
+    """Group dotted keys by their first word, as a config is usually written."""
     tables: dict[str, Any] = {}
     for key, value in _without_none(flat).items():
         top, _, rest = key.partition(".")
@@ -124,7 +134,7 @@ def _tables(flat: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_none(value: Any) -> Any:
-    """TOML has no such value."""
+    """Drop None, which TOML cannot express."""
     if isinstance(value, dict):
         return {key: _without_none(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

@@ -101,7 +101,7 @@ def gather(reader: RunReader) -> Manifest:
         skipped=[],
         runs=runs,
         trials=list({x.run_id: x for x in _trials(manifests, runs, tuned)}.values()),
-        **manifests[0].model_dump(include={"base", "report"}) if manifests else {},
+        **manifests[0].model_dump(include={"base", "report", "metric"}) if manifests else {},
     )
 
 

@@ -6,7 +6,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from depthjax.config.cells import Label
 from depthjax.config.presentation import Presentation
-from depthjax.config.schema import STORED, Settings
+from depthjax.config.schema import STORED, Metric, Settings
+from depthjax.config.search import Range
 from depthjax.data.preprocessor import Preprocessor
 from depthjax.store.migrations import FORMAT
 
@@ -175,6 +176,9 @@ class Listing(Stored):
     tests: dict[str, str]  # each test set's name and key; its own is first; none for `advise`
     cell: int
     choices: int  # how many candidates [tune] chose among
+    score: float | None = None  # a finished trial's, by the manifest's `metric`
+    won: bool = False  # whether this trial's candidate is the best of its cell and fold
+    ranges: dict[str, Range] = {}  # that this trial's values were drawn from
 
 
 class Skipped(Stored):
@@ -204,6 +208,7 @@ class Manifest(Stored):
     skipped: list[Skipped]
     runs: list[Listing]
     trials: list[Listing]
+    metric: Metric = "error"  # what the trials were scored by, on validation examples
     base: str | None = None  # the folder that the config's paths count from
     report: Presentation = Presentation()
     imported: Imported | None = None

@@ -21,7 +21,8 @@ _PUBLISHED = (
     *(*_ERRORS, "parameters", *_SCORES),
 )
 _INTERNAL = ("cell", "pool", "source", "test_key", "is_own", "is_balanced", "depth", "classes")
-COLUMNS = (*_PUBLISHED, *_INTERNAL, "validation_size", "tested")
+_OF_TRIALS = ("score", "won")
+COLUMNS = (*_PUBLISHED, *_OF_TRIALS, *_INTERNAL, "validation_size", "tested")
 
 
 def joined(source: Source, manifest: Manifest, role: Role = "runs") -> pd.DataFrame:
@@ -34,15 +35,16 @@ def joined(source: Source, manifest: Manifest, role: Role = "runs") -> pd.DataFr
     reader, listings = RunReader.of(source), getattr(manifest, role)
     rows = [row for listing in listings for row in _rows(reader, manifest, listing)]
     frame = pd.DataFrame(rows, columns=[*manifest.keys, *COLUMNS], dtype=object)
-    frame = frame.astype(dict.fromkeys([*_ERRORS, *_SCORES, "depth"], float))
-    frame = frame.astype({"is_own": bool, "is_balanced": bool})
+    frame = frame.astype(dict.fromkeys([*_ERRORS, *_SCORES, "depth", "score"], float))
+    frame = frame.astype({"is_own": bool, "is_balanced": bool, "won": bool})
     return frame.assign(gap=frame.test_error - frame.train_error)
 
 
 def table(source: Source, manifest: Manifest, role: Role = "runs") -> pd.DataFrame:
     """Return the rows and columns of results.csv: each finished or failed run and test set."""
     frame = joined(source, manifest, role)
-    frame = frame.loc[frame.status != "unfinished", [*manifest.keys, *_PUBLISHED]]
+    columns = [*manifest.keys, *_PUBLISHED, *(_OF_TRIALS if role == "trials" else ())]
+    frame = frame.loc[frame.status != "unfinished", columns]
     return _typed(frame.reset_index(drop=True).infer_objects())
 
 

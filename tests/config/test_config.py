@@ -11,7 +11,7 @@ MISTAKES = [
     (tiny(train={"learning_rte": 0.1}), "train.learning_rte.*'learning_rate'"),
     (tiny(learning_rate=0.1), "learning_rate.*'train.learning_rate'"),
     (tiny(train={"gamma": 0.1}), "train.gamma.*'train.rate_factor'"),
-    (tiny(tune={"trails": 8}), r"tune.trails.*\[tune\] takes tune.seeds"),
+    (tiny(tune={"trails": 8}), r"tune.trails.*\[tune\] takes tune.trials"),
     (tiny(sweep={"learning_rate": [1]}), "'sweep.train.learning_rate'"),
     (tiny(data={"folds": 2}, sweep={"data.holdout": [0.1, 0.2]}), "holdout has no effect"),
     (tiny(trian={}), "trian.*'train'"),
