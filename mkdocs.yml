@@ -27,7 +27,7 @@ validation:
   anchors: warn
 nav:
   - Start: [index.md, install.md, tutorial.md, glossary.md]
-  - Experiments: [config.md, data.md, runs.md, clusters.md, report.md, measure.md]
+  - Experiments: [config.md, tuning.md, data.md, runs.md, clusters.md, report.md, measure.md]
   - Answers: [certify.md, advise.md, predict.md, bounds.md, divergence.md]
   - Python: [training.md, library.md, reference.md]
   - Evidence: [claims.md, theory.md, shift.md, performance.md]
