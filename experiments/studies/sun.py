@@ -14,19 +14,20 @@ from evidence import (
     by_unit,
     difference,
     dip,
-    mean_of,
     means,
     points,
     spanned,
 )
+from scipy import stats
 
-from depthjax.analysis.intervals import ERROR, Estimate
+from depthjax.analysis.intervals import Estimate
 
 LOSSES = {"none": "C", "margin": "C1", "pairwise": "C2"}
 TABLE_1 = {
     "MNIST": {"none": (0.899, 0.038), "margin": (0.734, 0.046), "pairwise": (0.736, 0.041)},
     "CIFAR-10": {"none": (18.339, 0.336), "margin": (17.598, 0.274), "pairwise": (17.728, 0.283)},
 }
+PAPERS_RUNS = 10  # behind each figure of Table 1
 SETS = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
 NETWORKS = {
     "sun_mnist": "lenet",
@@ -81,13 +82,12 @@ def by_weight(study: Study) -> dict[str, pd.DataFrame]:
 
 
 def weights(study: Study) -> Iterator[Claim]:
+    """Judge the weights at which no seed diverged, since a diverged run has no test error."""
     for name, rows in by_weight(study).items():
         stable = rows.groupby("weight").filter(lambda some: (some.status == "ok").all())
-        scopes = {"a diverged run being all wrong": rows.fillna({"test_error": 1.0})}
-        for scope, some in (scopes | {"where no seed diverges": stable}).items():
-            verdict, ours = dip(some, "weight")
-            title = f"Figure 4, MNIST: {name}'s test error falls, then rises with λ, {scope}"
-            yield Claim(title, "a dip", f"λ = {ours}", verdict, study.name)
+        verdict, ours = dip(stable, "weight")
+        title = f"Figure 4, MNIST: {name}'s test error falls, then rises with λ"
+        yield Claim(title, "a dip", f"λ = {ours}", verdict, study.name)
 
 
 def weight_table(study: Study) -> tuple[list[str], list[list[str]]]:
@@ -119,13 +119,15 @@ def choice_table(study: Study) -> tuple[list[str], list[list[str]]]:
 
 
 def full_recipe(study: Study) -> Iterator[Claim]:
-    """The baseline is the paper's if its interval is within three of the paper's deviations."""
-    found = mean_of(by_unit(study.rows[study.rows.penalty == "none"], "test_error"), ERROR)
+    """Compare our baseline with the paper's by Welch's interval, and then judge the penalties."""
+    errors = by_unit(study.rows[study.rows.penalty == "none"], "test_error")
     mean, deviation = TABLE_1["CIFAR-10"]["none"]
-    low, high = ((100 * end - mean) / deviation for end in found.interval(1))
-    verdict = HOLDS if low > -3 and high < 3 else FAILS if low > 3 or high < -3 else UNDECIDED
-    title = "Table 1, CIFAR-10: cifar10_full with C is the paper's baseline"
-    yield Claim(title, f"{mean} ± {deviation}", points(found, digits=3), verdict, study.name)
+    # These numbers have the paper's count, mean and deviation, which is all that the test uses.
+    papers = (mean + deviation * stats.zscore(range(PAPERS_RUNS), ddof=1)) / 100
+    low, high = stats.ttest_ind(errors, papers, equal_var=False).confidence_interval()
+    ours = f"Ours − the paper's: {spanned(errors.mean() - mean / 100, (low, high), 3)}"
+    title = "Table 1, CIFAR-10: cifar10_full with C errs as much as the paper's baseline"
+    yield Claim(title, "0", ours, UNDECIDED if low < 0 < high else FAILS, study.name)
     yield from penalties(study)
 
 

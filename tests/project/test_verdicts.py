@@ -25,12 +25,19 @@ def test_the_verdict_on_the_weight_follows_its_largest(scripts, bend, verdict):
     evidence, _, sun = scripts
     study = evidence.Study("sun_mnist_weights")
     study.rows["test_error"] = 0.005 + 1e-5 * study.rows.seed + bend * (study.rows.weight == 30)
+    study.rows["status"] = "ok"
     assert next(sun.weights(study)).verdict == verdict
 
 
+def test_diverged_runs_do_not_make_the_rise_of_a_dip(scripts):
+    evidence, _, sun = scripts
+    study = evidence.Study("sun_mnist_weights")
+    assert (study.rows.status == "diverged").any()
+    assert all("against 30" not in claim.ours for claim in sun.weights(study))
+
+
 @pytest.mark.parametrize(
-    ("error", "verdict"),
-    [(0.1834, "holds"), (0.1935, "undecided at this sample"), (0.16, "does not hold")],
+    ("error", "verdict"), [(0.182, "undecided at this sample"), (0.176, "does not hold")]
 )
 def test_the_verdict_on_the_baseline_follows_its_distance_from_the_papers(scripts, error, verdict):
     evidence, _, sun = scripts
