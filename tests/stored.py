@@ -68,7 +68,6 @@ def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watc
     manifest = records.Manifest(
         name="trees",
         config=config.written,
-        code_folder=None,
         varied=list(config.cells[0].labels),
         swept=config.swept,
         tuned=[],

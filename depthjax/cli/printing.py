@@ -1,4 +1,4 @@
-"""Printing lines, tables and numbers in the terminal."""
+"""Print lines, tables and numbers in the terminal."""
 
 import sys
 from collections.abc import Iterable, Sequence

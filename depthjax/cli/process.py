@@ -1,4 +1,4 @@
-"""What every command does around its work: signals, caches, errors and output."""
+"""Handle signals, caches, errors and output in the same way for every command."""
 
 import contextlib
 import signal
@@ -20,7 +20,7 @@ class Terminated(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def working(*, resumable: bool = False) -> Iterator[None]:
-    """Exits 2 on a user's mistake, 1 if the disk fails, and 130 or 143 on a signal."""
+    """Run a command's work. Exit 2 on a mistake, 1 if the disk fails, or 130 or 143 on a signal."""
 
     def terminate(*_: object) -> None:
         raise Terminated
@@ -35,7 +35,7 @@ def working(*, resumable: bool = False) -> Iterator[None]:
         host.console.print(f"Error: {error}")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt as stop:
-        advice = " Progress is saved; run the same command to go on." * resumable
+        advice = " Progress is saved; run the same command to go on." if resumable else ""
         host.console.print(f"Stopped.{advice}")
         raise typer.Exit(143 if isinstance(stop, Terminated) else 130) from None
     finally:
@@ -43,6 +43,7 @@ def working(*, resumable: bool = False) -> Iterator[None]:
 
 
 def show(answer: Answer, as_json: bool, in_words: Callable[[Answer], None]) -> None:
+    """Print a command's answer as JSON, or by calling `in_words`."""
     if as_json:
         from depthjax.store.files import to_json
 

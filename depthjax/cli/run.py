@@ -7,11 +7,7 @@ import typer
 from typer import Option
 
 from depthjax import host
-from depthjax.cli.options import (
-    ConfigFile,
-    Json,
-    Set,
-)
+from depthjax.cli.options import ConfigFile, Json, Set
 from depthjax.cli.printing import print_table, say
 from depthjax.cli.process import Answer, show, working
 from depthjax.cli.report import print_cells
@@ -37,29 +33,20 @@ def run(
         if dry_run:
             answer = workflow.dry_run(checked, out, shard)
         else:
-            answer = summarise(
-                *workflow.carry_out(checked, out, shard, report=report), write=report
-            )
-            answer["unfinished"] *= shard is None  # other shards' runs may be missing
+            folder, manifest = workflow.carry_out(checked, out, shard, report=report)
+            answer = summarise(folder, manifest, write=report)
+            if shard:  # the other shards' runs may still be missing
+                answer["unfinished"] = 0
     show(answer, as_json, _print_plan if dry_run else _print_results)
     if answer.get("failed") or answer.get("unfinished"):
         raise typer.Exit(1)
 
 
 def _print_plan(answer: Answer) -> None:
-    counts = "runs", "done", "trials", "train_size", "steps", "parameters"
+    counts = {"runs": "Runs", "done": "Done", "trials": "Tuning runs", "train_size": "Examples"}
+    counts |= {"steps": "Steps", "parameters": "Parameters"}
     print_table(
-        [
-            "Cell",
-            "Runs",
-            "Done",
-            "Trials",
-            "Examples",
-            "Steps",
-            "Parameters",
-            "Memory a seed",
-            "Data",
-        ],
+        ["Cell", *counts.values(), "Memory a seed", "Data"],
         (
             [cell["name"] or "all"]
             + [f"{cell[key]:,}" for key in counts]
@@ -70,7 +57,7 @@ def _print_plan(answer: Answer) -> None:
     say(
         f"Cells: {len(answer['cells'])}. "
         f"Runs: {answer['runs']}, of which {answer['done']} are done. "
-        f"Tuning trials: {answer['trials']}, of which {answer['trials_done']} are done."
+        f"Tuning runs: {answer['trials']}, of which {answer['trials_done']} are done."
     )
     say(*(f"Skipped {cell['cell']}: {cell['reason']}" for cell in answer["skipped"]))
 

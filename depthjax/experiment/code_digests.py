@@ -1,7 +1,8 @@
-"""Digests of what users' code does.
+"""Hash users' models, losses and optimisers, for run ids.
 
-They are taken of the operations and constants that it traces to, which are all that training ever
-runs of it. So no edit that matters can be missed, and one that does not matter changes nothing.
+A digest covers the operations and constants that JAX traces from the code, and training runs
+nothing else of it. Every edit that affects a result therefore changes the digest, and a comment
+does not.
 """
 
 import hashlib
@@ -48,38 +49,41 @@ def of_optimizer(rule: optax.GradientTransformation, params: Any) -> str:
 def _digest(function: Callable[..., Any], *arguments: Any) -> str:
     trace, outputs = jax.make_jaxpr(function, return_shape=True)(*arguments)
     sha = hashlib.sha256(repr(jax.tree.structure(outputs)).encode())
-    for word in _spelled(trace):
+    for word in _describe(trace):
         sha.update(word.encode() + b"\0")
     return sha.hexdigest()
 
 
-def _spelled(thing: Any) -> Iterator[str]:
-    """A trace, or a parameter of one of its operations, in words that depend on nothing else."""
+def _describe(thing: Any) -> Iterator[str]:
+    """Yield text that describes a trace or one of its parameters, the same in every process."""
     if hasattr(thing, "eqns"):
-        yield from _spelled(list(getattr(thing, "consts", ())))
+        yield from _describe(list(getattr(thing, "consts", ())))
         yield from _operations(getattr(thing, "jaxpr", thing))
     elif isinstance(thing, list | tuple):
         yield f"{len(thing)} items"
         for item in thing:
-            yield from _spelled(item)
+            yield from _describe(item)
     elif hasattr(thing, "__array__") and not isinstance(thing, type):
         is_key = jax.dtypes.issubdtype(thing.dtype, jax.dtypes.prng_key)
         array = np.asarray(jax.random.key_data(thing) if is_key else thing)
         yield f"{array.dtype} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"
     elif isinstance(thing, set | frozenset):
         yield repr(sorted(map(repr, thing)))
-    elif not callable(thing) and not hasattr(thing, "call_wrapped"):  # gradients cover such rules
+    elif not callable(thing) and not hasattr(
+        thing, "call_wrapped"
+    ):  # functions are derivative rules
         yield re.sub(r" at 0x\w+", "", repr(thing))
 
 
 def _operations(trace: Any) -> Iterator[str]:
+    """Yield text for each operation of a jaxpr, with its variables numbered in order of use."""
     numbers: dict[Any, int] = {}
 
     def values(atoms: Any) -> Iterator[str]:
         for atom in atoms:
             yield str(atom.aval)
             if hasattr(atom, "val"):
-                yield from _spelled(atom.val)
+                yield from _describe(atom.val)
             else:
                 yield str(numbers.setdefault(atom, len(numbers)))
 
@@ -90,5 +94,5 @@ def _operations(trace: Any) -> Iterator[str]:
             host.console.print("Your code calls back into Python, so its runs are never reused.")
             yield uuid.uuid4().hex
         yield from values([*operation.invars, *operation.outvars])
-        yield from _spelled(sorted(item for item in operation.params.items() if item[0] != "name"))
+        yield from _describe(sorted(item for item in operation.params.items() if item[0] != "name"))
     yield from values(trace.outvars)

@@ -1,4 +1,4 @@
-"""From a config to its jobs. All data is loaded and every mistake found here; nothing trains."""
+"""Turn a config into jobs. This loads the data and finds mistakes, but trains nothing."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -54,6 +54,8 @@ class PlannedCell:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """Everything that a config would train."""
+
     config: Config
     cells: list[PlannedCell]
     skipped: list[Skipped]
@@ -61,7 +63,7 @@ class Plan:
 
     @property
     def jobs(self) -> list[Job]:
-        """Those of each cell's first candidate, which without tuning are all."""
+        """The jobs of each cell's first candidate. Without tuning, these are all the jobs."""
         return [job for planned in self.cells for job in planned.candidates[0].jobs]
 
 
@@ -69,18 +71,19 @@ def dataset_cache_for(config: Config) -> DatasetCache:
     return DatasetCache(config.setup.datasets, config.data_folder, config.setup.compute.memory_gb)
 
 
-def resolve(config: Config, library: DatasetCache | None = None) -> Plan:
+def resolve(config: Config, cache: DatasetCache | None = None) -> Plan:
+    """Plan each distinct cell, and skip those that ask for more examples than there are."""
     if config.setup.compute.tensorboard and not importlib.util.find_spec("tensorboardX"):
         raise InputError(
             "compute.tensorboard needs tensorboardX. In the depthjax checkout, run: "
             "pip install '.[tensorboard]'"
         )
-    config.setup.report.style_settings(config.base)
-    resolver, skipped = _Resolver(config, library or dataset_cache_for(config)), []
+    config.setup.report.style_settings(config.base)  # refuse a wrong style before training
+    planner, skipped = _Planner(config, cache or dataset_cache_for(config)), []
     distinct: dict[tuple, PlannedCell] = {}
     for cell in config.cells:
         try:
-            planned = PlannedCell(cell, resolver.candidates(cell))
+            planned = PlannedCell(cell, planner.candidates(cell))
         except TooFewExamples as error:
             skipped.append(Skipped(cell=str(cell), reason=str(error)))
             continue
@@ -90,10 +93,11 @@ def resolve(config: Config, library: DatasetCache | None = None) -> Plan:
         ids = (candidate.jobs[0].id for candidate in planned.candidates)
         distinct.setdefault((*ids, *planned.first.splits.tests), planned)
     if not distinct:
-        raise InputError("No cell has enough examples: " * (len(skipped) > 1) + skipped[0].reason)
+        summary = "No cell has enough examples: " if len(skipped) > 1 else ""
+        raise InputError(summary + skipped[0].reason)
     cells = list(distinct.values())
     if "data.holdout" in config.varied and all(
-        resolver.library.dataset(planned.cell.settings.data).test for planned in cells
+        planner.cache.dataset(planned.cell.settings.data).test for planned in cells
     ):
         raise InputError("data.holdout has no effect on a source with its own test split.")
     for sentence in config.unused:
@@ -115,7 +119,7 @@ def _warn_of_long_tail(cells: list[PlannedCell]) -> None:
 
 
 def seeds_that_fit(job: Job, compute: Compute) -> int:
-    """On one device. A job whose group does not fit is refused."""
+    """Return how many seeds of a job fit on one device, or refuse the job if too few do."""
     limit = compute.memory_gb * 2**30 if compute.memory_gb else device_bytes()
     fit = int((limit - job.splits.pool.device_data.stored.nbytes) // job.bundle.memory)
     if fit < (compute.seeds_per_device or 1):
@@ -127,19 +131,19 @@ def seeds_that_fit(job: Job, compute: Compute) -> int:
     return fit
 
 
-class _Resolver:
-    def __init__(self, config: Config, library: DatasetCache) -> None:
-        self.config, self.library = config, library
+class _Planner:
+    def __init__(self, config: Config, cache: DatasetCache) -> None:
+        self.config, self.cache = config, cache
         self.builder = Builder(config.base, config.setup.compute.lowering or default_lowering())
 
     def candidates(self, cell: Cell) -> list[Candidate]:
-        """The distinct ones. A lone one in a config that tunes gets trials too, as a baseline."""
+        """Return a cell's distinct candidates. If any cell is tuned, a lone one has trials too."""
         seeds, tune, data = self.config.setup.seeds, self.config.setup.tune, cell.settings.data
         if not self.config.tuned:
             return [Candidate([], self._jobs(cell, seeds, "run"))]
         unused = (seed for seed in range(_FIRST_TRIAL_SEED, 2**31) if seed not in seeds)
         trial_seeds = [next(unused) for _ in range(tune.seeds)]
-        has_own = self.library.dataset(data).validation is not None
+        has_own = self.cache.dataset(data).validation is not None
         held = {"validation": data.validation or (0.0 if has_own else tune.validation)}
         found = {}
         for tried in self.config.candidates[cell]:
@@ -161,9 +165,9 @@ class _Resolver:
         return [job for fold in each for job in self._on_fold(cell, seeds, fold, role)]
 
     def _on_fold(self, cell: Cell, seeds: Sequence[int], fold: int | None, role: Role) -> list[Job]:
-        splits = self.library.splits(cell.settings.data, fold)
+        splits = self.cache.splits(cell.settings.data, fold)
         size = _size(cell.settings, splits)
-        settings = _settled(cell.settings, splits, size)
+        settings = _resolve_settings(cell.settings, splits, size)
         bundle = self.builder.build(settings, splits.spec, len(splits.classes))
         digests = {"data": splits.digest} | bundle.code
         priors = self._priors(cell, seeds, fold, size)
@@ -182,19 +186,17 @@ class _Resolver:
     def _priors(
         self, cell: Cell, seeds: Sequence[int], fold: int | None, size: int
     ) -> dict[int, Job]:
-        """A learnt prior is an ordinary job of a smaller size, which is a prefix of the subset."""
+        """Return each seed's prior, which is an ordinary job on the first part of its examples."""
         if not (own := methods.method_for(cell.settings).prior_size(size)):
             return {}
-        data, train = (
-            {"size": own, "beta": None},
-            {key: getattr(Train(), key) for key in methods.KEYS},
-        )
-        plain = Cell({"case": "prior"}, cell.settings.changed(data=data, train=train))
+        train = {key: getattr(Train(), key) for key in methods.KEYS}
+        settings = cell.settings.changed(data={"size": own, "beta": None}, train=train)
+        plain = Cell({"case": "prior"}, settings)
         return {job.seed: job for job in self._on_fold(plain, seeds, fold, "prior")}
 
 
-def _settled(settings: Settings, splits: Splits, size: int) -> Settings:
-    """With what had to wait for the data."""
+def _resolve_settings(settings: Settings, splits: Splits, size: int) -> Settings:
+    """Check and resolve the settings that depend on the data, such as epochs to steps."""
     train = settings.train
     changes: dict[str, int | None] = {}
     if (spatial := set(settings.data.augment) - {"mixup"}) and not splits.spec.is_image:
@@ -211,11 +213,12 @@ def _settled(settings: Settings, splits: Splits, size: int) -> Settings:
     if train.keep == "best":
         if splits.validation is None:
             raise InputError('train.keep = "best" needs validation examples: set data.validation.')
-        changes["check_every"] = train.check_every or train.eval_every  # so the address has it
+        changes["check_every"] = train.check_every or train.eval_every  # it affects the run id
     return settings.changed(train=changes)
 
 
 def _size(settings: Settings, splits: Splits) -> int:
+    """Return the number of examples to train on."""
     data, counts = settings.data, np.unique_counts(splits.pool.labels).counts
     available = int(len(counts) * counts.min() if data.balance else counts.sum())
     if data.beta is not None:
@@ -223,7 +226,7 @@ def _size(settings: Settings, splits: Splits) -> int:
     else:
         key, size = "data.size", data.size or available
     if size > available:
-        kind = "balanced " * data.balance
+        kind = "balanced " if data.balance else ""
         raise TooFewExamples(
             f"{key} asks for {size:,} examples, but there are {available:,} {kind}to train on."
         )

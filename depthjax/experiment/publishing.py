@@ -87,11 +87,9 @@ class Publisher:
                     }
                     won, score = best.get(job.fold) is candidate, self.tuner.score(job)
                     trials.append(self._listing(job, *place, score=score, won=won, ranges=ranges))
-        has_code = any(planned.first.bundle.code for planned in self.plan.cells)
         return Manifest(
             name=config.name,
             config=plain(config.written),
-            code_folder=str(config.base) if has_code else None,
             varied=config.varied,
             swept=config.swept,
             tuned=config.tuned,
@@ -101,6 +99,8 @@ class Publisher:
             trials=trials,
             metric=config.metric,
             base=str(config.base),
+            data_folder=config.setup.data_folder,
+            datasets=plain(config.setup.model_dump(include={"datasets"}))["datasets"],
             report=config.setup.report,
         )
 

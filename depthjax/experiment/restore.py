@@ -1,6 +1,5 @@
 """From a record back to the data and the model of its job, each checked against what was stored."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +8,8 @@ from typing import Any
 import flax.linen as nn
 
 from depthjax import host
-from depthjax.config import keys, user_code
-from depthjax.config.schema import Data, Source
+from depthjax.config import user_code
+from depthjax.config.schema import Data
 from depthjax.errors import InputError, in_words
 from depthjax.experiment import probes
 from depthjax.experiment.datasets import DatasetCache
@@ -20,7 +19,7 @@ from depthjax.experiment.subsets import Splits, Subset
 from depthjax.nn.network import default_lowering
 from depthjax.store import trust, weights
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Manifest, Record
+from depthjax.store.records import Record
 from depthjax.training import evaluation
 from depthjax.training.methods import method_for
 from depthjax.training.model import Classifier, FromNNX
@@ -56,15 +55,12 @@ class Reloader:
         """The run's own, or a `test_on` set. Its key tells that it is as it was."""
         if (own := self.part(record, "test")).key == key:
             return own
-        given = record.settings.data.model_dump(exclude_defaults=True)
-        others = [] if name == f"{given['source']}:test" else [name]
-        data, failure = Data.model_validate(given | {"test_on": others}), "It has changed."
+        others = [] if name == f"{record.settings.data.source}:test" else [name]
+        data, failure = record.settings.changed(data={"test_on": others}).data, "It has changed."
         for manifest in self.folder.manifests():
             for base in self.bases if any(key in x.tests.values() for x in manifest.runs) else ():
                 try:
-                    splits = DatasetCache(_datasets(manifest), base).splits(
-                        data, record.fold, record
-                    )
+                    splits = DatasetCache(manifest.datasets, base).splits(data, record.fold, record)
                 except InputError as error:
                     failure = str(error)
                     continue
@@ -160,7 +156,7 @@ class Reloader:
             sources = [s for s in (options["source"], written["source"]) if s != "arrays"]
         for source in sources:
             for base in self.bases:
-                yield Data.model_validate(options | {"source": source}), base
+                yield data.model_copy(update=options | {"source": source}), base
 
     @functools.cached_property
     def bases(self) -> list[Path]:
@@ -168,23 +164,13 @@ class Reloader:
         stored = [
             Path(base, within)
             for manifest in self.folder.manifests()
-            if (base := manifest.base or manifest.code_folder)
-            for within in ("", manifest.config.get("data_folder", ""))
+            if (base := manifest.base)
+            for within in ("", manifest.data_folder or "")
         ]
         near = [self.folder.path, *self.folder.path.parents[:2]]
         return [*dict.fromkeys(filter(Path.is_dir, [*stored, Path.cwd(), *near]))]
 
     @functools.cached_property
     def _sources(self) -> dict[str, dict[str, Any]]:
-        each = map(_datasets, reversed(self.folder.manifests()))
+        each = (manifest.datasets for manifest in reversed(self.folder.manifests()))
         return {name: dict(source) for found in each for name, source in found.items()}
-
-
-def _datasets(manifest: Manifest) -> dict[str, Source]:
-    """Its [datasets] tables."""
-    flat = {key: value for key, value in manifest.config.items() if key.startswith("datasets.")}
-    found = {}
-    for name, table in keys.nest(flat).get("datasets", {}).items():
-        with contextlib.suppress(InputError):
-            found[name] = keys.validate(Source, table)
-    return found

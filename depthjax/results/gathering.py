@@ -93,7 +93,6 @@ def gather(reader: RunReader) -> Manifest:
     return Manifest(
         name=", ".join(dict.fromkeys(folder.path.name for folder in reader.folders)),
         config={key: v for key, v in first.items() if key not in hidden and v is not None},
-        code_folder=None,
         varied=[CASE, *varied] if any(cases.values()) else varied,
         swept=swept_keys(varied, cases),
         tuned=tuned,

@@ -1,3 +1,3 @@
-"""The run folder: addresses, records, checkpoints and locks."""
+"""Read and write run folders: run ids, records, checkpoints, locks and output files."""
 
 __all__: list[str] = []

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 FORMAT = 3
+WITH_CHECKSUMS = range(2, FORMAT + 1)  # the formats in which every JSON file must have one
 
 Content = dict[str, Any]
 Step = Callable[[Content, Path], None]
@@ -37,6 +38,25 @@ def upgrade(content: Mapping[str, Any], path: Path, written_in: int) -> Mapping[
     for step in steps:
         step(content, path)
     return content
+
+
+def outputs_without_ledger(folder: Path) -> dict[str, list[str]]:
+    """Return the files that depthjax wrote into a folder of format 1, by their owners."""
+    index = folder / ".report.json"
+    try:
+        if json.loads((folder / "manifest.json").read_bytes())["format"] != 1:
+            return {}
+        of_report = json.loads(index.read_bytes())["files"] if index.exists() else []
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    groups = {
+        "config": ["manifest.json", "divergences.json"],
+        "tables": ["results.csv", "tuning.csv"],
+        "advise": ["advice.json", "figures/advice.png", "figures/advice.pdf"],
+        "bounds": ["figures/theory.png"],
+        "report": of_report,
+    }
+    return {owner: [n for n in names if (folder / n).exists()] for owner, names in groups.items()}
 
 
 def read_checkpoint(packed: bytes, path: Path) -> Mapping[str, Any]:
@@ -122,7 +142,8 @@ def _gather_preprocessor(record: Content, path: Path) -> None:
     source = record["settings"]["data"] | (record.get("source") or {})
     record["preprocessor"] = {
         "spec": {"kind": kind, "shape": shape, "low": low, "high": high},
-        "table": {"columns": columns, "label": source.get("label")},
+        # Older releases read 1.200 as 1.2, which is now refused where it is ambiguous.
+        "table": {"columns": columns, "label": source.get("label"), "read": {"decimal": "."}},
         "encoding": encoding,
         "extractor": record.pop("extractor", None),
     }
@@ -155,6 +176,16 @@ def _doubt_faultless_prior(record: Content, path: Path) -> None:
 
 
 # Tests and audits
+
+
+@_converts("test", before=2)
+def _check_counts(test: Content, path: Path) -> None:
+    """Format 1 has no checksums, but damage to a test file makes its counts disagree."""
+    size, wrong, error = test["size"], test["wrong"], test["error"]
+    is_counted = error is None or abs(error * size - len(wrong)) < 1e-6
+    is_listed = len(wrong) == len(test["wrong_classes"]) and all(0 <= at < size for at in wrong)
+    if not (is_counted and is_listed and sum(test["class_sizes"]) == size):
+        raise ValueError("its counts disagree")
 
 
 @_converts("test", before=2)
@@ -203,6 +234,32 @@ def _rename_gamma_in_keys(manifest: Content, path: Path) -> None:
     """The key `train.rate_factor` could also be written `train.gamma`."""
     text = re.sub(r'"((?:sweep\.|tune\.)?train)\.gamma"', r'"\1.rate_factor"', json.dumps(manifest))
     manifest.update(json.loads(text))
+
+
+@_converts("manifest", before=3)
+def _extract_data_settings(manifest: Content, path: Path) -> None:
+    """Older manifests had [datasets] and `data_folder` only in their copy of the config."""
+    config, datasets = manifest["config"], defaultdict[str, Content](dict)
+    for key, value in config.items():
+        if found := re.fullmatch(r"datasets\.([^.]+)\.(\w+)", key):
+            name, option = found.groups()
+            was_tuple = (
+                option in ("crop", "classes") and isinstance(value, str) and value[:1] == "["
+            )
+            datasets[name][option] = json.loads(value) if was_tuple else value
+    manifest["datasets"], manifest["data_folder"] = datasets, config.get("data_folder")
+    manifest["base"] = manifest.get("base") or manifest["code_folder"]  # format 1 had only that
+
+
+@_converts("manifest", before=3)
+def _mark_winning_trials(manifest: Content, path: Path) -> None:
+    """Older manifests showed the winning trials only by the labels of the final runs."""
+
+    def candidate(listing: Content) -> tuple[Any, ...]:
+        return listing["cell"], listing["fold"], *map(listing["labels"].get, manifest["tuned"])
+
+    winners = set(map(candidate, manifest["runs"]))
+    manifest["trials"] = [each | {"won": candidate(each) in winners} for each in manifest["trials"]]
 
 
 # Arrays and checkpoints

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from depthjax import host
 from depthjax.errors import InputError
-from depthjax.store import files, history
+from depthjax.store import files, history, migrations
 from depthjax.store.records import Manifest, Stored
 
 Contents = Mapping[str, bytes | str]
@@ -69,7 +69,7 @@ def _checksum(path: Path) -> str | None:
 class _Ledger(Stored):
     """The files that depthjax has written into a folder."""
 
-    checksums: dict[str, list[str]]  # after and before the last write, which a crash may cut
+    checksums: dict[str, list[str]]  # the new and the old, since a crash may interrupt a write
     groups: dict[str, list[str]]  # the files of each owner
     report_is_stale: bool = False  # whether the tables have changed since the report was written
 
@@ -148,7 +148,7 @@ class Outputs:
         return is_stale
 
     def _is_inside(self, name: str) -> bool:
-        """A ledger that came with someone else's folder may name any path."""
+        """Return whether a name stays in the folder. Someone else's ledger may hold any path."""
         return (self.path / name).parent.resolve().is_relative_to(self.path.resolve())
 
     def _keep_if_edited(self, name: str, ledger: _Ledger) -> None:
@@ -158,6 +158,7 @@ class Outputs:
             host.console.print(f"{path} was edited or damaged. It is kept as {kept.name}.")
 
     def _ledger(self) -> _Ledger:
+        """Return the ledger. It is empty unless depthjax has written into this folder."""
         has_ledger = (self.path / _LEDGER).exists()
         try:
             if has_ledger:
@@ -170,29 +171,11 @@ class Outputs:
         return self._rebuilt_ledger()
 
     def _rebuilt_ledger(self) -> _Ledger:
-        """Stand in for a lost ledger. A file that may be the user's counts as edited."""
+        """Replace a lost ledger. A file that may be the user's counts as edited, so it is kept."""
         paths = (path for place in _USUAL_PLACES for path in self.path.glob(place))
         names = [path.relative_to(self.path).as_posix() for path in paths if path.is_file()]
-        groups = outputs_without_ledger(self.path)
+        groups = migrations.outputs_without_ledger(self.path)
         known = {name: [_checksum(self.path / name) or ""] for g in groups.values() for name in g}
         if "report.html" in names and not groups.get(REPORT):
             groups[REPORT] = ["report.html"]
         return _Ledger(checksums={name: [] for name in names} | known, groups=groups)
-
-
-def outputs_without_ledger(folder: Path) -> dict[str, list[str]]:
-    """Return the files that depthjax wrote into a folder of format 1, by their owners."""
-    try:
-        if files.read_json(folder / "manifest.json")["format"] != 1:
-            return {}
-    except files.DamagedError:
-        return {}
-    index = folder / ".report.json"
-    groups = {
-        "config": ["manifest.json", "divergences.json"],
-        "tables": ["results.csv", "tuning.csv"],
-        "advise": ["advice.json", "figures/advice.png", "figures/advice.pdf"],
-        "bounds": ["figures/theory.png"],
-        "report": files.read_json(index)["files"] if index.exists() else [],
-    }
-    return {owner: [n for n in names if (folder / n).exists()] for owner, names in groups.items()}

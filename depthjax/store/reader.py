@@ -1,11 +1,12 @@
 """Read the runs of one folder or of several."""
 
 import functools
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Audit, Curves, Failure, Manifest, Record, TestMetrics
+from depthjax.store.records import Audit, Curves, Failure, Listing, Manifest, Record, TestMetrics
 from depthjax.store.runs import RunStore
 
 T = TypeVar("T")
@@ -33,6 +34,29 @@ class RunReader:
     def manifests(self) -> list[Manifest]:
         """Every config that was run in the folders, with each folder's latest first."""
         return [manifest for folder in self.folders for manifest in folder.manifests()]
+
+    def searches(self) -> dict[str, tuple[frozenset[str], int]]:
+        """Return, for each listed run, the tuned keys and the number of trials behind it.
+
+        The trials of every config count, if they were on the same data, fold and cell. An earlier
+        search may have guided a later one's ranges, or the values that a later config fixes.
+        """
+        keys: dict[Hashable, set[str]] = defaultdict(set)
+        trials: dict[Hashable, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for manifest in self.manifests:
+            for trial in (trial for trial in manifest.trials if self.record(trial.run_id)):
+                keys[cell := _cell_of(trial, manifest)].update(manifest.tuned)
+                trials[cell][trial.seed].add(trial.run_id)
+        found: dict[str, tuple[frozenset[str], int]] = {}
+        for manifest in self.manifests:
+            for run in manifest.runs:
+                cell, (known, count) = (
+                    _cell_of(run, manifest),
+                    found.get(run.run_id, (frozenset(), 1)),
+                )
+                count = max(count, run.choices, *map(len, trials[cell].values()))
+                found[run.run_id] = known.union(manifest.tuned, keys[cell]), count
+        return found
 
     def ids(self) -> list[str]:
         """Return the ids of the runs that have finished."""
@@ -63,3 +87,11 @@ class RunReader:
 
     def _read(self, read: Callable[..., T | None], *where: str) -> T | None:
         return next((found for f in self.folders if (found := read(f.runs, *where))), None)
+
+
+def _cell_of(listing: Listing, manifest: Manifest) -> Hashable:
+    """Identify a listing's cell across configs, by its test set, fold and untuned labels."""
+    labels = {
+        (k, v) for k, v in listing.labels.items() if k not in manifest.tuned and v is not None
+    }
+    return next(iter(listing.tests.values()), None), listing.fold, frozenset(labels)

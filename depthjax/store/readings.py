@@ -1,4 +1,4 @@
-"""A run's complexity measures, in runs/ID/measures.json. Whatever it lacks is computed again."""
+"""Cache a run's complexity measures in runs/ID/measures.json."""
 
 import contextlib
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ from depthjax.store.records import Stored
 class Reading(Stored):
     """One measure of one run: its value, or else why it has none.
 
-    `basis` stands for all that it depends on beside the run. It is None for what is kept only
-    until it is next asked for: a user's measure, or a failure that may pass.
+    `basis` is a digest of everything besides the run that the value depends on. It is None for a
+    user's measure and for a failure that may pass, which are computed again when next asked for.
     """
 
     value: float | None = None
@@ -31,7 +31,7 @@ def read(folder: RunFolder, run_id: str) -> dict[str, Reading]:
 
 
 def update(folder: RunFolder, run_id: str, changes: Mapping[str, Reading | None]) -> None:
-    """None removes a measure. The others stay, also those that another process has added."""
+    """Store readings by name, or remove those given as None. Other stored readings stay."""
     with folder.outputs.locked():
         old = read(folder, run_id)
         new = {name: found for name, found in (old | dict(changes)).items() if found}

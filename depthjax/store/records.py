@@ -1,12 +1,12 @@
-"""What a run folder stores, as types. A field with a default may be absent from older files."""
+"""The types of the JSON files in a run folder. `migrations` converts older files to them."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from depthjax.config.cells import Label
 from depthjax.config.presentation import Presentation
-from depthjax.config.schema import STORED, Metric, Settings
+from depthjax.config.schema import STORED, Metric, Settings, Source
 from depthjax.config.search import Range
 from depthjax.data.preprocessor import Preprocessor
 from depthjax.store.migrations import FORMAT
@@ -17,13 +17,13 @@ SplitName = Literal["train", "validation", "test"]
 
 
 class Stored(BaseModel):
-    """Errors are fractions. What is not a number is stored, and read back, as None."""
+    """The base of stored types. Errors are fractions, and NaN is stored and read back as None."""
 
     model_config = ConfigDict(frozen=True, serialize_by_alias=True)
 
 
 class InputNorms(Stored):
-    """Of the examples-by-features matrix of training inputs."""
+    """Norms of the examples-by-features matrix of training inputs."""
 
     peak: float
     frobenius: float
@@ -31,7 +31,7 @@ class InputNorms(Stored):
 
 
 class Sampled(Stored):
-    """What a PAC-Bayes certificate is computed from."""
+    """The numbers that a PAC-Bayes certificate is computed from."""
 
     kl: float | None
     size: int
@@ -51,7 +51,7 @@ class Picked(Stored):
 class Record(Stored):
     """A finished run. It is written once, and never changed."""
 
-    format: int = Field(FORMAT, exclude=True)  # in which it and its arrays were written
+    format: int = Field(FORMAT, exclude=True)  # the format that its files were written in
     run_id: str
     seed: int
     fold: int | None
@@ -79,30 +79,30 @@ class Record(Stored):
     sha256: str = ""  # of arrays.npz
     pac_bayes: Sampled | None = None
     pick_to_learn: Picked | None = None
-    notices: tuple[str, ...] = ()  # about its data, for the report
-    inferred: tuple[str, ...] = ()  # what was decided from all its examples together
+    notices: tuple[str, ...] = ()  # notes about its data, for the report
+    inferred: tuple[str, ...] = ()  # the loading choices that depended on all its examples
     source: dict[str, Any] | None = None  # how the data was loaded, with its full path
-    config_folder: str | None = None  # within the run folder: its config, and the user's code
-    depends_on_batch: bool = False  # whether an example's logits do, in evaluation mode
-    kept_step: int | None = None  # with train.keep = "best"
-    role: Role | None = None  # what it was first trained as, and in which case
-    case: str | None = None
+    config_folder: str | None = None  # the subfolder with its config and the user's code
+    depends_on_batch: bool = False  # whether evaluation logits depend on the other examples
+    kept_step: int | None = None  # the step of its weights, with train.keep = "best"
+    role: Role | None = None  # the role that it was first trained in
+    case: str | None = None  # the case that it was first trained in
     equal_chance: bool = True  # the argument of `data.splits.hold_out` that made its splits
-    pool: str | None = None  # stands for the examples that it could draw on
+    pool: str | None = None  # a digest of the examples that it could train on
     tests: dict[str, str] = {}  # the test sets that it was planned with; its own is first
 
 
 class Overlap(Stored):
-    """What speaks against taking a set for independent, unused examples. Each is a count."""
+    """Counts of a set's examples that are not independent, or that training may have seen."""
 
     size: int
     grouped: bool  # whether some of its examples share a group
     repeats: int  # copies, exact or near, of an earlier example of its own
     searched: bool = True  # whether near copies were looked for, or only exact ones
-    copies: int = 0  # of the examples that there were to train on
+    copies: int = 0  # exact copies of examples that were available for training
     near_copies: int = 0
-    shared_groups: int = 0  # examples whose group is among those too
-    validation_copies: int = 0  # exact or near, or of the same group
+    shared_groups: int = 0  # examples that share a group with those
+    validation_copies: int = 0  # copies of validation examples, or members of their groups
     drawn_from_training: bool = False  # whether it was held out of the source's training split
     outdated: bool = False  # whether the audit lacks checks that a new one would make
 
@@ -125,19 +125,9 @@ class TestMetrics(Stored):
     name: str | None = None
     overlap: Overlap | None = None  # what is known about copies if the run has no audit
 
-    @model_validator(mode="after")
-    def _adds_up(self) -> Self:
-        """Format 1 has no checksum, but it says everything twice."""
-        counted = self.error is None or abs(self.error * self.size - len(self.wrong)) < 1e-6
-        paired = len(self.wrong) == len(self.wrong_classes)
-        inside = all(0 <= position < self.size for position in self.wrong)
-        if not (counted and paired and inside and sum(self.class_sizes) == self.size):
-            raise ValueError("its counts disagree")
-        return self
-
 
 class Audit(Stored):
-    """For "train", "validation", and each test set's key."""
+    """The overlaps of "train", "validation" and each test set, which goes by its key."""
 
     sets: dict[str, Overlap] = {}
 
@@ -173,7 +163,7 @@ class Listing(Stored):
     fold: int | None
     train_size: int
     pool: str
-    tests: dict[str, str]  # each test set's name and key; its own is first; none for `advise`
+    tests: dict[str, str]  # keys by name, with the run's own test set first; empty for `advise`
     cell: int
     choices: int  # how many candidates [tune] chose among
     score: float | None = None  # a finished trial's, by the manifest's `metric`
@@ -200,7 +190,6 @@ class Manifest(Stored):
 
     name: str
     config: dict[str, Any]  # by dotted keys
-    code_folder: str | None
     varied: list[str]
     swept: list[str]  # the varied keys that vary independently; the rest move together, as cases
     tuned: list[str]  # by any case
@@ -210,6 +199,8 @@ class Manifest(Stored):
     trials: list[Listing]
     metric: Metric = "error"  # what the trials were scored by, on validation examples
     base: str | None = None  # the folder that the config's paths count from
+    data_folder: str | None = None
+    datasets: dict[str, Source] = {}
     report: Presentation = Presentation()
     imported: Imported | None = None
 

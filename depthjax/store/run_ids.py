@@ -1,11 +1,11 @@
 """Compute a run's id, which is a hash of what determines its result and of nothing else."""
 
-import hashlib
 import json
 from typing import Any
 
 from depthjax.config import models
 from depthjax.config.schema import Settings
+from depthjax.store import files
 
 REVISION = 1  # raise it when results change by more than rounding, so that none is reused
 
@@ -17,7 +17,7 @@ _NOT_TRAIN_KEYS = {"optimizer", "epochs", "eval_every"}  # epochs have become st
 def digest(value: Any) -> str:
     """Hash a JSON value. Python objects count as null, since `code_digests` covers them."""
     text = json.dumps(value, sort_keys=True, default=lambda _: None)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return files.checksum_of(text)
 
 
 def essentials(settings: Settings) -> dict[str, Any]:
@@ -41,4 +41,5 @@ def essentials(settings: Settings) -> dict[str, Any]:
 def run_id(
     settings: Settings, digests: dict[str, str], size: int, seed: int, fold: int | None
 ) -> str:
+    """Return a run's id. `digests` are those of its data and of the user's code."""
     return digest([REVISION, essentials(settings), digests, size, seed, fold])

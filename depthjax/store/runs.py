@@ -1,8 +1,8 @@
-"""The files of each run, under runs/ID.
+"""Read and write the files of each run, which are under runs/ID:
 
 record.json           written last, and never changed
 arrays.npz            weights, scaling, losses and margins; the record has its checksum
-test-KEY.json         the errors on one test set, whose content KEY stands for
+test-KEY.json         the errors on one test set, where KEY is a digest of its examples
 audit.json            which of its sets hold copies of others
 curves.json           what `train.eval_every` measured
 failure.json          why the last attempt failed
@@ -10,7 +10,6 @@ checkpoint-*, lock    only while the run is unfinished
 """
 
 import contextlib
-import hashlib
 import io
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,10 +35,11 @@ class RunStore:
 
     @property
     def damaged(self) -> list[str]:
+        """A message for each damaged file that has been read."""
         return [f"{message} {_REPAIR}" for message in self._damage.values()]
 
     def take_damage(self) -> list[str]:
-        """The same for whoever repairs it, once."""
+        """Return the messages about damaged files, without advice, and clear them."""
         found, self._damage = list(self._damage.values()), {}
         return found
 
@@ -47,20 +47,17 @@ class RunStore:
         return self.path / run_id
 
     def lock(self, run_id: str) -> BaseFileLock:
-        """It dies with its process."""
+        """Return the lock that a process holds while it trains the run. A crash releases it."""
         return FileLock(self.home(run_id) / "lock", thread_local=False)
 
     def ids(self) -> list[str]:
-        """Of the runs that have finished."""
+        """Return the ids of the runs that have finished."""
         return sorted(path.parent.name for path in self.path.glob("*/record.json"))
 
     def find(self, prefix: str) -> Record:
-        """The one run whose id begins so."""
-        known = (
-            [prefix]
-            if prefix.isalnum() and (self.home(prefix) / "record.json").exists()
-            else self.ids()
-        )
+        """Return the record of the one run whose id starts with `prefix`."""
+        is_whole_id = prefix.isalnum() and (self.home(prefix) / "record.json").exists()
+        known = [prefix] if is_whole_id else self.ids()  # listing a large folder is slow
         if len(found := [run_id for run_id in known if run_id.startswith(prefix)]) > 1:
             raise InputError(f"{len(found)} runs begin with {prefix!r}: {', '.join(found[:5])}.")
         if not found:
@@ -96,17 +93,18 @@ class RunStore:
         return migrations.upgrade(np.load(io.BytesIO(content)), path, record.format)
 
     def is_whole(self, record: Record) -> bool:
-        """Whether all that only training can make is there."""
+        """Return whether the arrays and curves, which only training can make, are undamaged."""
         has_curves = (self.home(record.run_id) / "curves.json").exists()
         if has_curves and not self.curves(record.run_id):
             return False
         return self._checked_arrays(record) is not None
 
     def save(self, record: Record, arrays: dict[str, Any]) -> Record:
+        """Write the arrays and then the record, which is returned with their checksum."""
         home, buffer = self.home(record.run_id), io.BytesIO()
         np.savez(buffer, **arrays)
         files.write(home / "arrays.npz", buffer.getvalue())
-        record = record.model_copy(update={"sha256": hashlib.sha256(buffer.getvalue()).hexdigest()})
+        record = record.model_copy(update={"sha256": files.sha256(buffer.getvalue())})
         self.write(record.run_id, "record", record, indent=1)
         return record
 
@@ -116,13 +114,13 @@ class RunStore:
         self._damage.pop(path, None)
 
     def discard(self, run_id: str) -> None:
-        """Forget what was measured, so that the run is trained again."""
+        """Remove a run's results before it is trained again. Its checkpoints stay."""
         for pattern in ("record.json", "test-*.json", "curves.json", "measures.json", ".*.partial"):
             self._remove(run_id, pattern)
 
     def tidy(self, run_id: str) -> None:
         """Remove what only an unfinished run needs."""
-        for pattern in ("checkpoint-*", "failure.json", "damaged.json"):
+        for pattern in ("checkpoint-*", "failure.json"):
             self._remove(run_id, pattern)
         with contextlib.suppress(OSError):  # Windows cannot delete a lock that is held
             self._remove(run_id, "lock")
@@ -131,7 +129,7 @@ class RunStore:
         path = self.home(record.run_id) / "arrays.npz"
         if not path.is_file():
             self._damage[path] = f"{path} is missing."
-        elif hashlib.sha256(content := path.read_bytes()).hexdigest() == record.sha256:
+        elif files.sha256(content := path.read_bytes()) == record.sha256:
             return content
         else:
             self._damage[path] = f"{path} is damaged: its checksum is wrong."

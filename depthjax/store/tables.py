@@ -102,6 +102,8 @@ def _rows(reader: RunReader, manifest: Manifest, listing: Listing) -> Iterator[d
     if record := reader.record(listing.run_id):
         row |= record.model_dump(include=set(COLUMNS) - set(row))
         row |= {"depth": record.settings.model.depth, "is_balanced": record.settings.data.balance}
+        if manifest.metric == "error":  # the record may be newer than the manifest
+            row["score"] = record.validation_error
     elif imported := manifest.imported:
         row |= {"classes": imported.classes, "is_balanced": imported.is_balanced, "status": "ok"}
     else:

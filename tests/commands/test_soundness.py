@@ -71,7 +71,7 @@ def test_tuning_the_network_is_paid_for_by_the_norm_bounds_and_tuning_its_rate_i
         return next(row["value"] for row in rows if row["method"] == "golowich_frobenius")
 
     # Neither choice changes the validation error, so the first wins.
-    assert bound("class", tune={"model.units": [16, 17]}) == bound("plain", 0.025) > bound("plain")
+    assert bound("class", tune={"model.init": [0, 1e-30]}) == bound("plain", 0.025) > bound("plain")
     assert bound("rate", tune={"train.learning_rate": [1e-9, 2e-9]}) == bound("plain")
 
 

@@ -111,3 +111,22 @@ def test_the_loss_is_scored_with_or_without_stored_logits(train, tmp_path, monke
     monkeypatch.setattr(RunStore, "arrays", without_logits)
     train(config)
     np.testing.assert_allclose(trials_in(tmp_path / "out").score, scores, rtol=1e-5)
+
+
+def test_a_certificate_pays_for_the_trials_of_earlier_searches_too(train, tmp_path):
+    def certificate(folder="out", delta=0.05):
+        rows = depthjax.certify(tmp_path / folder, delta)["rows"]
+        (row,) = (row for row in rows if row["method"] == "pick_to_learn")
+        return row["value"]
+
+    def config(**tables):
+        learning = {"steps": 10, "pick_to_learn": {"picks": 4, "rounds": 2}}
+        return tiny(data={"classes": [3, 8]}, model={"depth": 1}, train=learning, **tables)
+
+    train(config(tune={RATE: {"log": [1e-4, 1]}, "trials": 3, "seeds": 1}))
+    (rate,) = train(config(tune={RATE: [0.02, 0.05], "seeds": 1}))[RATE]
+    fixed = config(seeds=[0])
+    fixed["train"]["learning_rate"] = rate
+    depthjax.run(fixed, tmp_path / "fixed", report=False)
+    assert certificate() == pytest.approx(certificate("fixed", 0.05 / 5))
+    assert certificate() > certificate("fixed")

@@ -116,11 +116,7 @@ def _evidence(results: Results) -> Iterator[Evidence]:
 
     A run that was copied in without its config is left out, since its tuning is unknown.
     """
-    tuning: dict[str, tuple[frozenset[str], int]] = {}
-    for manifest in results.reader.manifests:
-        for listing in manifest.runs:
-            keys, choices = tuning.get(listing.run_id, (frozenset(), 1))
-            tuning[listing.run_id] = keys | set(manifest.tuned), max(choices, listing.choices)
+    tuning = results.reader.searches()
     for listing in results.manifest.runs:
         if results.manifest.imported:
             yield Evidence(results, listing)
