@@ -110,7 +110,7 @@ class Dataset:
         roles: A description of how each of a table's columns was read.
         found_shape: The commonest shape of an example before `image_size` and `grey`.
         window: The 16-bit counts that became black and white.
-        inferred: What was decided from all the images together, such as "size".
+        inferred: What was decided from all the images together: "size", "colour" or "scale".
     """
 
     classes: tuple[str, ...]

@@ -1,7 +1,6 @@
 """Bring images to one size, colour and bit depth. They are cropped, padded and then resized."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,18 +28,12 @@ class Geometry:
     def checked(crop: Any, pad: int, size: Any, grey: bool | None) -> "Geometry":
         """Return the geometry for these options of `load`, or refuse them."""
         size = (size, size) if isinstance(size, int) else size
-        require(
-            size is None or (len(size) == 2 and min(size) > 0),
-            "image_size",
-            size,
-            "a positive height and width",
-        )
-        is_box = crop is None or (
-            len(crop) == 4 and 0 <= crop[0] < crop[2] and 0 <= crop[1] < crop[3]
-        )
+        is_size = size is None or (len(size) == 2 and min(size) > 0)
+        require(is_size, "image_size", size, "a positive height and width")
+        is_box = not crop or (len(crop) == 4 and 0 <= crop[0] < crop[2] and 0 <= crop[1] < crop[3])
         require(is_box, "crop", crop, "left, top, right, bottom in pixels")
         require(pad >= 0, "pad", pad, "0 or more")
-        return Geometry(crop and tuple(crop), pad, size and tuple(size), grey)
+        return Geometry(tuple(crop) if crop else None, pad, size and tuple(size), grey)
 
     def size_of(self, height: int, width: int) -> tuple[int, int]:
         """Return the size of an image after all the steps."""
@@ -93,26 +86,6 @@ def to_8_bits(values: np.ndarray, window: Window = FULL_WINDOW) -> np.ndarray:
     """Rescale 16-bit counts so that `window` spans 0 to 255. Pillow's own conversion clips them."""
     low, high = window
     return np.rint((np.clip(values, low, high) - low) / ((high - low) / 255)).astype(np.uint8)
-
-
-def choose_window(images: Sequence[np.ndarray], given: Window | None) -> tuple[Window, list[str]]:
-    """Return the window for a sample of 16-bit images, and a note unless it is the full one.
-
-    Its width is a power of two. Hot pixels and a few wild images are left outside it.
-    """
-    ends = np.array([np.quantile(image, [0, 0.001, 0.999, 1], method="lower") for image in images])
-    low, high = np.quantile(ends[:, 1], 0.1), np.quantile(ends[:, 2], 0.9)
-    least, most = ends[:, 0].min(), ends[:, 3].max()
-    low, high = (
-        (int(least), int(most)) if most - least <= 4 * (high - low) + 255 else (int(low), int(high))
-    )
-    width = 1 << max(8, (high - low).bit_length())
-    start = low // width * width if high >= 4 * width else 0
-    end = start + (1 << max(8, (high - start).bit_length())) - 1
-    window = given or ((start, end) if end - start < 2**14 else FULL_WINDOW)
-    note = f"The 16-bit images run from {least} to {most}. Black is {window[0]}, white {window[1]}."
-    is_usual = window == FULL_WINDOW and end - start >= 2**14
-    return window, [] if is_usual else [note]
 
 
 def check_memory(shape: tuple[int, ...], itemsize: int, limit: int) -> None:

@@ -1,6 +1,7 @@
 """The kind, shape and scale of a model's inputs, which its training set decides."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ import numpy as np
 from depthjax import host
 from depthjax.architecture.base import by
 from depthjax.data.dataset import Dataset, InputKind, as_floats, blocks, with_splits
-from depthjax.data.geometry import Geometry, reshape, to_8_bits
+from depthjax.data.geometry import FULL_WINDOW, Geometry, Window, reshape, to_8_bits
 from depthjax.errors import InputError
 
 _FAR = 20  # a value this many times the usual size is on another scale
@@ -84,21 +85,51 @@ def conform(array: Any, spec: InputSpec, origin: str) -> tuple[np.ndarray, list[
 def as_images(array: np.ndarray, origin: str) -> np.ndarray:
     """Return a set that has no spec to fit: as uint8 if it holds pixels, and else as float32."""
     array = _numbers(array, origin)
-    if array.dtype == np.uint8:
-        return np.ascontiguousarray(array)
-    if array.shape[1:3] != (1, 1):
-        if array.min() >= 0 and 1 < array.max() <= 255 and (array % 1 == 0).all():
-            return np.ascontiguousarray(array, np.uint8)
-        if array.dtype == np.uint16 and array.max() > 255:
-            return to_8_bits(array)
+    if array.dtype == np.uint8 or (array.max() > 1 and _are_pixels(array).all()):
+        return np.ascontiguousarray(array, np.uint8)
+    if array.dtype == np.uint16 and array.shape[1:3] != (1, 1) and array.max() > 255:
+        return to_8_bits(array)
     return np.ascontiguousarray(array, np.float32)
+
+
+def _are_pixels(batch: np.ndarray) -> np.ndarray:
+    """Return whether each example is an image of whole numbers from 0 to 255."""
+    return _are_bytes(batch, 255) if batch.shape[1:3] != (1, 1) else np.zeros(len(batch), bool)
+
+
+def scale_depends_on_the_set(array: np.ndarray, origin: str) -> bool:
+    """Return whether `as_images` would scale some of the examples differently by themselves."""
+    if (batch := _numbers(array, origin)).dtype == np.uint8 or batch.max() <= 1:
+        return False
+    peaks = np.abs(_ranges(batch)).max(0)
+    are_scaled = (_are_pixels(batch) & (peaks > 1))[peaks > 0]  # black is black on any scale
+    return bool(are_scaled.any() and not are_scaled.all())
+
+
+def choose_window(images: Sequence[np.ndarray], given: Window | None, notes: list[str]) -> Window:
+    """Return the window for a sample of 16-bit images, and add a note unless they fill 16 bits.
+
+    Its width is a power of two. Hot pixels and a few wild images are left outside it.
+    """
+    ends = np.array([np.quantile(image, [0, 0.001, 0.999, 1], method="lower") for image in images])
+    low, high = int(np.quantile(ends[:, 1], 0.1)), int(np.quantile(ends[:, 2], 0.9))
+    least, most = int(ends[:, 0].min()), int(ends[:, 3].max())
+    if most - least <= 4 * (high - low) + 255:  # nothing is wild
+        low, high = least, most
+    width = 1 << max(8, (high - low).bit_length())
+    start = low // width * width if high >= 4 * width else 0
+    end = start + (1 << max(8, (high - start).bit_length())) - 1
+    is_dim = end - start < 2**14
+    black, white = window = given or ((start, end) if is_dim else FULL_WINDOW)
+    if is_dim or window != FULL_WINDOW:
+        notes.append(f"16-bit images run from {least} to {most}. Black is {black}, white {white}.")
+    return window
 
 
 def as_declared(dataset: Dataset, inputs: str | None) -> Dataset:
     """Return the data set with its examples as the kind that the user declared, if any."""
-    if inputs in (None, dataset.kind) and (
-        inputs != "vectors" or dataset.train.images.dtype != np.uint8
-    ):
+    are_byte_vectors = inputs == "vectors" and dataset.train.images.dtype == np.uint8
+    if inputs in (None, dataset.kind) and not are_byte_vectors:
         return dataset
     if inputs == "table":
         raise InputError('inputs = "table" needs a source with columns, such as a .csv.')
@@ -221,14 +252,15 @@ def _check_range(batch: np.ndarray, spec: InputSpec, origin: str) -> list[str]:
 def _ranges(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and the greatest value of each example."""
     divisor = 255 if batch.dtype == np.uint8 else 1
-    return tuple(end(batch, (1, 2, 3)).astype(float) / divisor for end in (np.min, np.max))  # type: ignore[return-value]
+    low, high = batch.min((1, 2, 3)), batch.max((1, 2, 3))
+    return low.astype(float) / divisor, high.astype(float) / divisor
 
 
 def _is_bright(low: Any, high: Any) -> Any:
     return (high > _BRIGHT[0]) & (high <= _BRIGHT[1]) & (low >= -high / 8)
 
 
-def _are_bytes(batch: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+def _are_bytes(batch: np.ndarray, divisors: np.ndarray | int) -> np.ndarray:
     if batch.dtype == np.uint8:
         return np.ones(len(batch), bool)
     low, high = _ranges(batch)

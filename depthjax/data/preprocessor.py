@@ -11,7 +11,7 @@ from depthjax.architecture.base import by
 from depthjax.data.assemble import some
 from depthjax.data.dataset import ColumnSchema, Dataset, Split, columns_of, with_splits
 from depthjax.data.encoding import Encoding, OneHotRows, fit_encoding
-from depthjax.data.geometry import FULL_WINDOW, Window, check_memory
+from depthjax.data.geometry import FULL_WINDOW, Window, check_memory, to_8_bits
 from depthjax.data.inputs import InputSpec, conform, spec_of
 from depthjax.data.spelling import header_key
 from depthjax.errors import InputError
@@ -41,9 +41,8 @@ class Preprocessor(BaseModel, frozen=True):
     @staticmethod
     def fit(dataset: Dataset, rows: np.ndarray, options: dict[str, Any]) -> "Preprocessor":
         """Fit on these rows of the training split. `options` are those that it was loaded with."""
-        examples: Any
-        examples, table, encoding = dataset.train.images, dataset.schema, None
-        examples = examples if len(rows) == len(examples) else examples[rows]
+        table, encoding = dataset.schema, None
+        examples: Any = dataset.train.images[rows if len(rows) < len(dataset.train) else ...]
         if dataset.columns:
             encoding = fit_encoding(dataset.columns, examples)
             examples = encoding.apply(dataset.columns, examples)
@@ -103,6 +102,8 @@ class Preprocessor(BaseModel, frozen=True):
     def apply_to_array(self, array: np.ndarray, origin: str) -> tuple[np.ndarray, list[str]]:
         """Return a batch as the model takes it, and notes. Rows from `load` are encoded first."""
         if not (encoding := self.encoding):
+            if array.dtype == np.uint16 and self.window != FULL_WINDOW:
+                array = to_8_bits(array, self.window)
             return conform(array, self.spec, origin)
         if columns := columns_of(array):
             wanted = [(header_key(column.name), column.kind) for column in self.table.columns]
@@ -121,12 +122,9 @@ class Preprocessor(BaseModel, frozen=True):
         """Return whether an array holds frozen features, and not images to take them from."""
         width = self.spec.shape[2]
         if array.ndim == 2:  # a grey image may be just as wide as the features
-            is_pixels = array.dtype.kind != "f" or (array.min() >= 0 and not (array % 1).any())
-            return (
-                array.shape[1] == width
-                and not is_pixels
-                and not (0 <= array.min() <= array.max() <= 1)
-            )
+            is_whole = array.dtype.kind != "f" or not (array % 1).any()
+            may_be_pixels = array.min() >= 0 and (is_whole or array.max() <= 1)
+            return array.shape[1] == width and not may_be_pixels
         return array.ndim == 1 or array.shape[-3:] == self.spec.shape
 
 
@@ -134,7 +132,6 @@ def densely(dataset: Dataset) -> Dataset:
     """Return the data set with its examples as plain arrays, with a feature for each category."""
     if not isinstance(examples := dataset.train.images, OneHotRows):
         return dataset
-    check_memory(
-        (sum(map(len, dataset.splits.values())), *examples.shape[1:]), 4, host.memory() // 2
-    )
+    count = sum(map(len, dataset.splits.values()))
+    check_memory((count, *examples.shape[1:]), 4, host.memory() // 2)
     return with_splits(dataset, {name: s.take(slice(None)) for name, s in dataset.splits.items()})

@@ -83,6 +83,9 @@ class DatasetCache:
         if "test" in stored:
             tests[":test" if tests else ""] = stored["test"].whole()
         validation = stored["validation"].whole() if "validation" in stored else None
+        # Unless the config or the test sets name every class, the training rows decide the list.
+        shown = np.unique(np.concatenate([part.labels for part in tests.values()]))
+        are_classes_given = options["classes"] or len(shown) == len(dataset.classes)
         return Splits(
             dataset.classes,
             preprocessor,
@@ -91,7 +94,7 @@ class DatasetCache:
             tests,
             self._source(data),
             dataset.notices,
-            dataset.inferred,
+            dataset.inferred + (() if are_classes_given else ("classes",)),
         )
 
     def _check_classes(self, dataset: Dataset, pool: np.ndarray, held: np.ndarray | None) -> None:

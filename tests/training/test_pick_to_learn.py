@@ -97,6 +97,24 @@ def test_a_broken_condition_gives_a_diagnostic(data, reason, train, tmp_path):
     assert row["kind"] == "diagnostic" and reason in row["reason"]
 
 
+def test_what_all_the_examples_decided_together_gives_a_diagnostic(tmp_path):
+    digits = load("digits", classes=[3, 8])
+    pixels, labels = digits.train.images.astype("f4"), digits.train.labels
+    one_fraction, one_rare = pixels.copy(), labels.copy()
+    one_fraction[-1, 0, 0], one_rare[-1] = 0.5, 2
+
+    def row(name, x, y, **data):
+        source = {"x_train": x, "y_train": y, "x_test": x[:70] // 2, "y_test": labels[:70]}
+        depthjax.run(
+            tiny(data={"source": source} | data, train=PICKING), tmp_path / name, report=False
+        )
+        return row_of(tmp_path / name)
+
+    assert "scale was chosen from all" in row("scale", one_fraction, labels)["reason"]
+    assert "set data.classes" in row("rare", pixels, one_rare)["reason"]
+    assert row("listed", pixels, one_rare, classes=[0, 1, 2])["kind"] == "certificate"
+
+
 def test_tuning_is_paid_for(train, tmp_path):
     train(tiny(train=PICKING, tune={"train.learning_rate": [0.01, 1e-6], "seeds": 1}))
     depthjax.run(tiny(train=PICKING), tmp_path / "plain", report=False)

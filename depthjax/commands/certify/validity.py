@@ -11,6 +11,12 @@ from depthjax.store.records import Audit, Overlap, Record, TestMetrics
 # Up to this share of copies is discarded. With more, the copies that were missed would matter too.
 _MAX_COPIES = 0.02
 _GROUPED = "its examples come in groups, so they are not independent"
+_INFERRED = {
+    "size": "the images' size was chosen from all of them; set data.image_size",
+    "colour": "the images' colour was chosen from all of them; set data.grey",
+    "scale": "the images' scale was chosen from all of them; give bytes, or floats from 0 to 1",
+    "classes": "it decided the list of classes, as the test set lacks some; set data.classes",
+}
 _RUN_AGAIN = "run its config again to check that"
 
 
@@ -65,7 +71,7 @@ class ValidityChecker:
             "its classes were balanced, so it is not a plain sample": data.balance,
             "its labels were given noise, so they are not the true ones": data.label_noise,
             "its preprocessing was fitted on them": fitted,
-        }
+        } | {_INFERRED[what]: True for what in record.inferred}
         if flaw := next((words for words, applies in flaws.items() if applies), None):
             return Validity(flaw)
         unchecked = Overlap(size=record.train_size, grouped=False, repeats=0, searched=False)

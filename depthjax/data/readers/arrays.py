@@ -12,8 +12,14 @@ import numpy as np
 from depthjax import host
 from depthjax.data.assemble import assemble
 from depthjax.data.dataset import SPLIT_NAMES, Dataset, as_floats
-from depthjax.data.geometry import FULL_WINDOW, choose_window, to_8_bits
-from depthjax.data.inputs import as_images, conform, spec_of
+from depthjax.data.geometry import FULL_WINDOW, to_8_bits
+from depthjax.data.inputs import (
+    as_images,
+    choose_window,
+    conform,
+    scale_depends_on_the_set,
+    spec_of,
+)
 from depthjax.data.options import ReadingOptions
 from depthjax.data.spelling import clean
 from depthjax.errors import InputError
@@ -43,10 +49,61 @@ def from_arrays(
     arrays: Mapping[str, Any], notes: Sequence[str], origin: str, options: ReadingOptions
 ) -> Dataset:
     """Return a data set from `images, labels`, or from `x_train, y_train` and the like."""
-    parts: dict[str, dict[str, np.ndarray]] = {}
-    unused = []
-    if len(arrays) == 1 and not options.labelled:
+    notes = [*notes]
+    parts = _by_split_and_role(arrays, origin, options.labelled, notes)
+    places = [(split, row) for split, part in parts.items() for row in range(_count(part, origin))]
+    examples, window = {split: part["x"] for split, part in parts.items()}, FULL_WINDOW
+    first, is_scale_inferred = next(iter(examples.values())), False
+    if options.inputs in ("tokens", "vectors"):
+        examples = {name: x.reshape(len(x), -1).astype(np.float32) for name, x in examples.items()}
+    elif first.dtype == np.uint16 and first.ndim > 2:
+        # A model of 8-bit images has the full window. To it, counts up to 255 are bytes.
+        if options.window != FULL_WINDOW or first.max() > 255:
+            window = choose_window([*first[:: 1 + len(first) // 256]], options.window, notes)
+            deep = {name: x for name, x in examples.items() if x.dtype == np.uint16}
+            examples |= {name: to_8_bits(x, window) for name, x in deep.items()}
+        is_scale_inferred = True
+    elif first.ndim > 2:
+        is_scale_inferred = scale_depends_on_the_set(first, origin)
+    elif first.dtype == np.uint8 and options.inputs is None and options.labelled:
+        notes.append(
+            f'{origin}: bytes are divided by 255, as pixels are. Set inputs = "tokens" for token '
+            'ids, or inputs = "vectors" to keep their values.'
+        )
+
+    def column(role: str, absent: str) -> list[str] | None:
+        """Return the role's values in all splits. `absent` is formatted with a split and row."""
+        if role != "y" and not any(role in part for part in parts.values()):
+            return None
+        names, what = [], role.replace("y", "labels")
+        for split, part in parts.items():
+            if role in part:
+                names += _names(part[role], f"{origin}: the {split} {what}", gaps=role == "y")
+            else:
+                names += [absent.format(split, row) for row in range(len(part["x"]))]
+        return names
+
+    dataset = assemble(
+        _joined(examples, origin, notes),
+        column("y", "") or [],
+        [split for split, _ in places],
+        lambda index: f"{origin}, {places[index][0]} example {places[index][1]}",
+        labelled=options.labelled,
+        groups=column("groups", "{} {}"),
+        folds=column("folds", "~"),
+        notes=notes,
+    )
+    return replace(dataset, window=window, inferred=("scale",) if is_scale_inferred else ())
+
+
+def _by_split_and_role(
+    arrays: Mapping[str, Any], origin: str, labelled: bool, notes: list[str]
+) -> dict[str, dict[str, np.ndarray]]:
+    """Sort the arrays by their names, so that "X_val" becomes ["validation"]["x"]."""
+    parts: dict[str, dict[str, np.ndarray]] = {"train": {}, "validation": {}, "test": {}}
+    if len(arrays) == 1 and not labelled:
         arrays = {"images": next(iter(arrays.values()))}
+    unused = []
     for key, array in arrays.items():
         words = key.lower().split("_")
         roles = [_ROLES[word] for word in words if word in _ROLES]
@@ -54,88 +111,33 @@ def from_arrays(
         if len(roles) != 1 or len(roles) + len(splits) != len(words):
             unused.append(key)
             continue
-        part = parts.setdefault(splits[0] if splits else "train", {})
+        part = parts[splits[0] if splits else "train"]
         if roles[0] in part:
             raise InputError(f"{origin}: {key} and another array play the same part.")
         try:
             part[roles[0]] = np.asarray(array)
         except ValueError:
-            raise InputError(
-                f"{origin}: the examples in {key} differ in shape. Pad them."
-            ) from None
-    has_labels = any("y" in part for part in parts.values())
-    if (
-        not parts
-        or any("x" not in part for part in parts.values())
-        or (options.labelled and not has_labels)
-    ):
+            raise InputError(f"{origin}: the rows of {key} differ in shape. Pad them.") from None
+    if unused:
+        notes.append(f"{origin}: did not use {', '.join(unused)}")
+    parts = {split: part for split, part in parts.items() if part}
+    lacks_labels = labelled and not any("y" in part for part in parts.values())
+    if not parts or lacks_labels or any("x" not in part for part in parts.values()):
         raise InputError(
             f"{origin} has {', '.join(arrays) or 'nothing'}, but needs images and labels, or "
             "x_train and y_train, with x_test and y_test if there is a test split."
         )
-
-    parts = {split: parts[split] for split in ("train", "validation", "test") if split in parts}
-    places = [(split, row) for split, part in parts.items() for row in range(_count(part, origin))]
-    examples, window = {split: part["x"] for split, part in parts.items()}, FULL_WINDOW
-    first = next(iter(examples.values()))
-    if first.dtype == np.uint16 and first.ndim > 2 and options.inputs in (None, "images"):
-        window, more = choose_window([*first[:: 1 + len(first) // 256]], options.window)
-        notes = [*notes, *more]
-        examples = {
-            split: to_8_bits(x, window) if x.dtype == np.uint16 else x
-            for split, x in examples.items()
-        }
-    elif (
-        first.dtype == np.uint8 and first.ndim == 2 and options.inputs is None and options.labelled
-    ):
-        notes = [
-            *notes,
-            f'{origin}: bytes are divided by 255, as pixels are. Set inputs = "tokens" for token '
-            'ids, or inputs = "vectors" to keep their values.',
-        ]
-    if options.inputs in ("tokens", "vectors"):
-        examples = {
-            split: x.reshape(len(x), -1).astype(np.float32) for split, x in examples.items()
-        }
-    images, more = _joined(examples, origin)
-    if unused:
-        more.append(f"{origin}: did not use {', '.join(unused)}")
-
-    def column(role: str, absent: str) -> list[str] | None:
-        if role != "y" and not any(role in part for part in parts.values()):
-            return None
-        what = role.replace("y", "labels")
-        return [
-            name
-            for split, part in parts.items()
-            for name in (
-                _names(part[role], f"{origin}: the {split} {what}", gaps=role == "y")
-                if role in part
-                else [absent.format(split, row) for row in range(len(part["x"]))]
-            )
-        ]
-
-    dataset = assemble(
-        images,
-        column("y", "") or [],
-        [split for split, _ in places],
-        lambda index: f"{origin}, {places[index][0]} example {places[index][1]}",
-        labelled=options.labelled,
-        groups=column("groups", "{} {}"),
-        folds=column("folds", "~"),
-        notes=[*notes, *more],
-    )
-    return replace(dataset, window=window)
+    return parts
 
 
-def _joined(splits: dict[str, np.ndarray], origin: str) -> tuple[np.ndarray, list[str]]:
+def _joined(splits: dict[str, np.ndarray], origin: str, notes: list[str]) -> np.ndarray:
     """Return the splits' examples in one array, on the scale of the first split."""
     if len({array.shape[1:] for array in splits.values()}) > 1:
         shapes = {name: array.shape[1:] for name, array in splits.items()}
         raise InputError(f"{origin}: the splits' examples differ in shape: {shapes}.")
-    parts, notes = list(splits.values()), []
+    parts = list(splits.values())
     if len(parts) == 1:
-        return as_images(parts[0], origin), []
+        return as_images(parts[0], origin)
     if len({part.dtype == np.uint8 for part in parts}) == 1:  # read alike, as one set
         ends = np.cumsum([len(part) for part in parts])[:-1]
         parts = np.split(as_images(np.concatenate(parts), origin), ends)
@@ -153,7 +155,7 @@ def _joined(splits: dict[str, np.ndarray], origin: str) -> tuple[np.ndarray, lis
         notes += more
     if len({part.dtype for part in parts}) > 1:
         parts = [as_floats(part) for part in parts]
-    return np.concatenate(parts), notes
+    return np.concatenate(parts)
 
 
 def _count(part: Mapping[str, np.ndarray], origin: str) -> int:

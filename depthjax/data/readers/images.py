@@ -6,11 +6,11 @@ import hashlib
 import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import PIL
@@ -21,15 +21,8 @@ from depthjax.data.assemble import assemble, some
 from depthjax.data.caching import cached, with_progress
 from depthjax.data.dataset import ColumnSchema, Dataset
 from depthjax.data.extraction import Extractor, extract
-from depthjax.data.geometry import (
-    FULL_WINDOW,
-    Box,
-    Geometry,
-    Window,
-    check_memory,
-    choose_window,
-    to_8_bits,
-)
+from depthjax.data.geometry import FULL_WINDOW, Box, Geometry, Window, check_memory, to_8_bits
+from depthjax.data.inputs import choose_window
 from depthjax.data.labels import in_order
 from depthjax.data.options import ReadingOptions
 from depthjax.errors import InputError
@@ -90,7 +83,8 @@ class _Header(NamedTuple):
 
 def is_image(name: str) -> bool:
     """Return whether a file's name is that of an image."""
-    return os.path.splitext(name)[1].lower() in _suffixes()  # noqa: PTH122  Path is slow
+    suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122  Path is slow
+    return suffix[1:2].isalpha() and suffix in _suffixes()  # numbers need not load Pillow's plugins
 
 
 @functools.cache
@@ -109,7 +103,8 @@ def decode(
     geometry = replace(geometry, grey=catalogue.grey) if geometry.grey is None else geometry
     is_open = geometry.size is None or geometry.grey is None
     stride = 1 if is_open else 1 + len(entries) // 256  # a sample serves for `found_shape`
-    headers = _each(lambda i: _header(entries[i], i % stride == 0), len(entries), "Reading files")
+    indices = range(len(entries))
+    headers = _each(lambda i: _header(entries[i], i % stride == 0), indices, "Reading files")
     sizes = Counter(replace(geometry, size=None).size_of(*h.size) for h in headers[::stride])
     size = min(sizes, key=lambda size: (-sizes[size], size))
     are_grey = {header.mode in _GREY_MODES for header in headers[::stride]}
@@ -122,32 +117,34 @@ def decode(
     if geometry.grey is None and len(are_grey) > 1:
         inferred.append("colour")
     grey = all(are_grey) if geometry.grey is None else geometry.grey
-    geometry, window = replace(geometry, size=geometry.size or size, grey=grey), options.window
+    geometry = replace(geometry, size=geometry.size or size, grey=grey)
     deep = [e for e, header in zip(entries, headers, strict=True) if header.mode.startswith("I;16")]
+    window = options.window or FULL_WINDOW
     if deep := [entry for entry in deep if entry.split == "train"] or deep:
-        window, more = choose_window([*map(_counts, deep[:: 1 + len(deep) // 64])], window)
-        notes += more
-    window = window or FULL_WINDOW
+        counts = _each(_counts, deep[:: 1 + len(deep) // 64])
+        window = choose_window(counts, options.window, notes)
+        inferred.append("scale")
     if stacks := [e.name for e, header in zip(entries, headers, strict=True) if header.is_stack]:
         notes.append(f"Used only the first frame of {len(stacks):,} files: {some(stacks)}")
 
+    shape = (*geometry.size_of(*size), 1 if grey else 3)
+
     def pixels(rows: slice) -> np.ndarray:
         chosen = entries[rows]
-        shape = (len(chosen), *geometry.size_of(0, 0), 1 if geometry.grey else 3)
-        check_memory(shape, 1, options.limit)
-        images = np.empty(shape, np.uint8)
+        check_memory((len(chosen), *shape), 1, options.limit)
+        images = np.empty((len(chosen), *shape), np.uint8)
 
         def fill(index: int) -> None:
             images[index] = _pixels(chosen[index], geometry, window, options.limit)
 
-        _each(fill, len(chosen), None if through else "Decoding images")
+        _each(fill, range(len(chosen)), None if through else "Decoding images")
         return images
 
     how, contents = (_REVISION, PIL.__version__, geometry, window), [h.content for h in headers]
     if through:
         examples = extract(contents, pixels, how, through)
     else:
-        check_memory((len(entries), *geometry.size_of(0, 0), 1 if grey else 3), 1, options.limit)
+        check_memory((len(entries), *shape), 1, options.limit)
         examples = cached("decoded", (how, contents), lambda: pixels(slice(None)))
     dataset = assemble(
         examples,
@@ -172,27 +169,23 @@ def decode(
 
 def usual_size(entries: Sequence[Entry]) -> tuple[int, int]:
     """Return the commonest height and width among a sample of the files, without decoding."""
-    sample = entries[:: 1 + len(entries) // 256]
-    headers = _each(lambda index: _header(sample[index], True), len(sample), None)
-    sizes = Counter(header.size for header in headers)
+    sizes = Counter(header.size for header in _each(_header, entries[:: 1 + len(entries) // 256]))
     return min(sizes, key=lambda size: (-sizes[size], size))
 
 
-def _each(work: Callable[[int], T], count: int, title: str | None) -> list[T]:
-    """Return `work` of every index, in order, computed on all cores."""
-    step = max(1, min(64, count // host.cores()))
-    blocks = [range(count)[start : start + step] for start in range(0, count, step)]
+def _each(work: Callable[[Any], T], items: Sequence[Any], title: str | None = None) -> list[T]:
+    """Return `work` of every item, in order, computed on all cores."""
+    step = max(1, min(64, len(items) // host.cores()))
+    blocks = [items[start : start + step] for start in range(0, len(items), step)]
     pool = ThreadPoolExecutor(host.cores())
     usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # `_pixels` checks the memory
     try:
-        done = pool.map(lambda block: [work(index) for index in block], blocks)
-        if title and count > 2000 and not host.console.is_terminal:
-            host.console.print(f"{title}: {count:,} files")
-        return [
-            x
-            for block in (with_progress(done, title, len(blocks)) if title else done)
-            for x in block
-        ]
+        done: Iterable[list[T]] = pool.map(lambda block: [*map(work, block)], blocks)
+        if title:
+            if len(items) > 2000 and not host.console.is_terminal:
+                host.console.print(f"{title}: {len(items):,} files")
+            done = with_progress(done, title, len(blocks))
+        return [result for block in done for result in block]
     finally:
         pool.shutdown(cancel_futures=True)
         Image.MAX_IMAGE_PIXELS = usual
@@ -213,7 +206,7 @@ def _reading(entry: Entry) -> Iterator[bytes]:
         raise InputError(f"{entry.place}: cannot read the image ({cause}).") from None
 
 
-def _header(entry: Entry, with_header: bool) -> _Header:
+def _header(entry: Entry, with_header: bool = True) -> _Header:
     with _reading(entry) as content:
         key = hashlib.sha256(content).hexdigest(), entry.box
         if not with_header and not entry.name.lower().endswith(_STACKS):
@@ -238,10 +231,10 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _counts(entry: Entry) -> np.ndarray:
+    """Return a sample of a 16-bit image's pixels."""
     with _reading(entry) as content:
-        return (
-            np.asarray(Image.open(io.BytesIO(content))).ravel()[:: 1 + len(content) // 2**18].copy()
-        )
+        counts = np.asarray(Image.open(io.BytesIO(content))).ravel()
+        return counts[:: 1 + len(counts) // 2**17].copy()
 
 
 def _pixels(entry: Entry, geometry: Geometry, window: Window, limit: int) -> np.ndarray:
@@ -256,7 +249,7 @@ def _pixels(entry: Entry, geometry: Geometry, window: Window, limit: int) -> np.
                     "each core. Save it smaller, or raise memory_gb."
                 )
         image.load()
-        is_wide = image.mode == "I" and image.format == "TIFF"
+        is_wide = image.mode == "I" and image.format == "TIFF"  # signed, or of 32 bits
         # Not `exif_transpose`: it writes the tags anew, and fails on one of the wrong type.
         if (turn := _UPRIGHT.get(_orientation(image))) is not None:
             image = image.transpose(turn)
@@ -265,9 +258,8 @@ def _pixels(entry: Entry, geometry: Geometry, window: Window, limit: int) -> np.
         elif image.mode == "F":
             raise InputError("floating-point images have no fixed range; pass them in an .npz.")
         elif image.has_transparency_data:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            )
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
         image = image.convert("L" if geometry.grey else "RGB")
         if box := entry.box:
             if box[0] >= image.width or box[1] >= image.height or min(box[2:]) <= 0:
