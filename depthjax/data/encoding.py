@@ -12,7 +12,7 @@ from depthjax.data.assemble import some
 from depthjax.data.dataset import Column
 from depthjax.data.spelling import positions
 
-_MOST_CATEGORIES = 100  # of a column; rarer ones count as unseen
+MOST_CATEGORIES = 100  # of a column; rarer ones count as unseen
 _PERIODS = 365.2425, 7, 1  # a year, a week and a day
 
 
@@ -119,7 +119,7 @@ class Encoding(BaseModel, frozen=True, extra="forbid"):
             if isinstance(part, Numbers):
                 continue
             is_new = part.encode(column, values)[:, 0] < 0
-            has_rare = len(part.categories) >= _MOST_CATEGORIES  # then unseen ones are usual
+            has_rare = len(part.categories) >= MOST_CATEGORIES  # then unseen ones are usual
             if is_new.all() or (is_new.any() and not has_rare):
                 names = np.array([*(column.categories or ()), ""])[category_codes(values[is_new])]
                 notices.append(
@@ -156,7 +156,7 @@ def fit_encoding(columns: Sequence[Column], examples: np.ndarray) -> Encoding:
     for index, column in enumerate(columns):
         if column.categories is not None:
             seen, counts = np.unique_counts(category_codes(values[:, index]))
-            kept = np.sort(seen[np.argsort(counts, kind="stable")[-_MOST_CATEGORIES:]])
+            kept = np.sort(seen[np.argsort(counts, kind="stable")[-MOST_CATEGORIES:]])
             names = (*column.categories, "")
             parts[index] = Categories(name=column.name, categories=tuple(names[c] for c in kept))
     return Encoding(parts=tuple(parts[index] for index in sorted(parts)))

@@ -23,9 +23,9 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names), key=key))
 
 
-def encode(names: Sequence[str], place: Callable[[int], str]) -> tuple[tuple[str, ...], np.ndarray]:
+def encode(names: list[str], place: Callable[[int], str]) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the classes, and each example's index into them. An empty name is no label."""
-    classes = in_order(filter(None, names))
+    classes = in_order(set(names) - {""})
     spellings: dict[str, str] = {}
     for name in classes:
         other = spellings.setdefault(plainest(name), name)
@@ -89,22 +89,21 @@ def match(dataset: Dataset, classes: Sequence[str], choice: ClassChoice | None, 
     return _relabel(split, table)
 
 
-def present(choice: ClassChoice, available: Sequence[str], name: str) -> ClassChoice:
+def present(choice: ClassChoice, available: Sequence[str]) -> ClassChoice:
     """Return the part of a choice of classes that another set has, under old or new names."""
     classes, kept = [new for _, new in _pairs(choice)], dict[str, list[str]]()
     for own, index in zip(available, indices(available, classes, choice), strict=True):
         if index >= 0:
             kept.setdefault(classes[index], []).append(own)
     if not kept:
-        raise InputError(f"{name} has none of the chosen classes; it has {', '.join(available)}.")
+        raise InputError(f"The source has none of the chosen classes, but {', '.join(available)}.")
     return kept
 
 
 def _pairs(choice: ClassChoice) -> Iterator[tuple[str, str]]:
     """Yield each chosen label with the class that it becomes."""
-    for new, olds in (
-        choice.items() if isinstance(choice, Mapping) else zip(choice, choice, strict=True)
-    ):
+    merged = choice if isinstance(choice, Mapping) else {name: name for name in choice}
+    for new, olds in merged.items():
         for old in olds if isinstance(olds, list | tuple) else [olds]:
             yield clean(old), clean(new)
 

@@ -21,7 +21,7 @@ class _Read(TypedDict, total=False):
     sheet_name: str | int
 
 
-class ReadingOptions(BaseModel, frozen=True, extra="forbid"):
+class ReadingOptions(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """`limit` is the most bytes to use. The other fields are described in `load`."""
 
     limit: int

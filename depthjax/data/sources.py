@@ -100,9 +100,7 @@ def load(
     try:
         found = _read(source, options)
         if classes and not labelled:  # the source may have few of them, or none
-            classes = (
-                labels.present(classes, found.classes, "The source") if found.classes else None
-            )
+            classes = labels.present(classes, found.classes) if found.classes else None
         if isinstance(found, Catalogue):
             kept = labels.class_map(classes, found.classes) if classes else found.classes
             entries = [entry for entry in found.entries if entry.label in kept or not entry.label]

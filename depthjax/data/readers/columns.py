@@ -13,11 +13,14 @@ import pyarrow.compute as pc
 from depthjax.data.dataset import Column
 from depthjax.data.labels import in_order
 from depthjax.data.readers.tables import Table
-from depthjax.data.spelling import GAPS, boolean, number
+from depthjax.data.spelling import GAPS, boolean, clean, number
 from depthjax.errors import InputError
 
-_SAMPLE = 200  # cells from which a column's kind is guessed, before all of it is parsed
-_DAY_AND_MONTH = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
+_SAMPLE = 1000  # distinct cells, by which a column is judged if its first rows leave it open
+_OTHER_MARK = {".": ",", ",": "."}
+_DAY_AND_MONTH = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b(?!\.\d)"
+_MONTH = r"^(?!\d\.\d\d?\.\d\d\b)(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b(?!\.\d)"
+_MONTH = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{4}}([-/.])\d\d?\1\d\d?\b|\d{{4}}-\d\d-\d\dT|{_DAY_AND_MONTH}"
@@ -35,16 +38,15 @@ class ColumnReader:
 
     def __init__(self, table: Table, names: Collection[str], remembered: dict[str, Any]) -> None:
         self.table, self.notes, self.found = table, list[str](), dict[str, Any]()
-        is_alike = remembered.get("sep") == table.read.get("sep")
+        sep = table.read.get("sep")
+        is_alike = remembered.get("sep", sep) == sep
         self._remembered = remembered if is_alike else {"dayfirst": remembered.get("dayfirst")}
-        self._marks = {n: _decimal_marks(table.text(n)) for n in names if table.holds_text(n)}
-        self._shown = {
-            mark for marks, _ in self._marks.values() if len(marks) == 1 for mark in marks
-        }
-        if len(self._shown) == 1:
-            self.found = (
-                {"decimal": ",", "thousands": "."} if "," in self._shown else {"decimal": "."}
-            )
+        self._marks = {n: _decimal_marks(table, n) for n in names if table.holds_text(n)}
+        self._shown = {min(marks) for marks, _ in self._marks.values() if len(marks) == 1}
+        if sep and self._shown == {","}:
+            self.found = {"decimal": ",", "thousands": "."}
+        elif sep and self._shown == {"."}:
+            self.found = {"decimal": "."}
 
     def read(
         self, name: str, kind: str | None, known: Collection[str]
@@ -54,28 +56,18 @@ class ColumnReader:
         `known` are the categories that training had, which are never taken for gaps.
         """
         stored = self.table.frame[name].dtype.pyarrow_dtype
-        if (pa.types.is_integer(stored) or pa.types.is_floating(stored)) and kind in (
-            None,
-            "number",
-        ):
+        is_numeric = pa.types.is_integer(stored) or pa.types.is_floating(stored)
+        if is_numeric and kind in (None, "number"):
             return Column(name), self.table.frame[name].to_numpy(float, na_value=np.nan)
-        cells = self.table.text(name)
         may_infer = kind is None and not pa.types.is_dictionary(stored)
-        if kind == "date" or (may_infer and _are_dates(cells)):
-            return Column(name, is_date=True), self._days(name, cells)
-        values = self._numbers(name, cells, bool(kind)) if kind == "number" or may_infer else None
-        if values is not None:
-            return Column(name), values
-        keeps_text = self.table.is_typed and not known
-        gaps = {""} if keeps_text else GAPS - {"none", "-", *map(str.casefold, filter(None, known))}
-        codes, texts = cells.factorize()
-        spellings = {
-            t.casefold(): t for t in sorted(texts, reverse=True) if t.casefold() not in gaps
-        }
-        categories = in_order(spellings.values())
-        code_of = {text.casefold(): code for code, text in enumerate(categories)}
-        values = np.array([code_of.get(text.casefold(), np.nan) for text in texts.tolist()])
-        return Column(name, categories), values[codes]
+        sample = _sample(self.table, name) if may_infer else []
+        if kind == "date" or sum(map(_is_date, sample)) > 0.8 * len(sample):
+            return Column(name, is_date=True), self._days(name)
+        if kind == "number" or (may_infer and self._may_be_numbers(name, sample)):
+            values = self._numbers(name, is_declared=kind == "number")
+            if values is not None:
+                return Column(name), values
+        return self._categories(name, known)
 
     def refusal(self, name: str, rows: Any, why: str) -> InputError:
         """Return an error about the first of the marked rows."""
@@ -83,17 +75,30 @@ class ColumnReader:
         text = self.table.text(name).iloc[row]
         return InputError(f"{self.table.place(row)}: {text!r} in {name!r} {why}")
 
-    def _numbers(self, name: str, cells: pd.Series, is_declared: bool) -> np.ndarray | None:
-        """Return a column's numbers, or None if it holds categories."""
-        marks, example = self._marks.get(name, (set(), ""))
-        if not is_declared and self.table.is_typed and not marks and self.table.holds_text(name):
-            return None  # digits that were stored as text, such as postcodes
-        if not is_declared and not _are_mostly_numbers(cells):
-            return None
-        mark = self._decimal_mark(name, cells, marks, example)
-        with contextlib.suppress(pa.ArrowInvalid):
-            return _plain_numbers(cells, mark)
-        codes, texts = cells.factorize()
+    def _categories(self, name: str, known: Collection[str]) -> tuple[Column, np.ndarray]:
+        """Return a column's categories, whatever their case, and each row's index into them."""
+        gaps = GAPS - {"none", "-", *map(str.casefold, filter(None, known))}
+        if self.table.is_typed and not known:  # the format marks its gaps, so "NA" is text
+            gaps = {""}
+        codes, texts = self.table.text(name).factorize()
+        spellings = {text.casefold(): text for text in sorted(texts, reverse=True)}
+        categories = in_order(text for folded, text in spellings.items() if folded not in gaps)
+        code_of = {text.casefold(): code for code, text in enumerate(categories)}
+        values = np.array([code_of.get(text.casefold(), np.nan) for text in texts.tolist()])
+        return Column(name, categories), values[codes]
+
+    def _may_be_numbers(self, name: str, sample: list[str]) -> bool:
+        if self.table.is_typed and self.table.holds_text(name) and not self._marks[name][0]:
+            return False  # digits that were stored as text, such as postcodes
+        numerals = sum(number(cell) is not None or number(cell, ",") is not None for cell in sample)
+        return 2 * numerals >= len(sample)
+
+    def _numbers(self, name: str, is_declared: bool) -> np.ndarray | None:
+        """Return a column's numbers, or None if it turns out to hold categories."""
+        mark = self._decimal_mark(name)
+        with contextlib.suppress(pa.ArrowException):
+            return _plain_numbers(self.table, name, mark)
+        codes, texts = self.table.text(name).factorize()
         parsed = [number(text, mark) for text in texts.tolist()]
         if is_declared and all(boolean(t) is not None or t.casefold() in GAPS for t in texts):
             parsed = [np.nan if t.casefold() in GAPS else boolean(t) for t in texts]
@@ -101,6 +106,9 @@ class ColumnReader:
         if not is_odd.any():
             return values[codes]
         numerals, odd = texts[~np.isnan(values)], texts[is_odd]
+        if all(number(text, _OTHER_MARK[mark]) is not None for text in odd):
+            why = f"is not a number with the decimal mark {mark!r}, which `read` sets."
+            raise self.refusal(name, is_odd[codes], why)
         are_whole = numerals.str.isdigit().all()
         are_many = len(numerals) > max(10 if are_whole else 0, 2 * len(odd))
         if is_declared or (are_many and not (are_whole and _are_codes(numerals, odd))):
@@ -114,10 +122,12 @@ class ColumnReader:
             )
         return None
 
-    def _decimal_mark(self, name: str, cells: pd.Series, marks: set[str], example: str) -> str:
+    def _decimal_mark(self, name: str) -> str:
         """Return a column's decimal mark. Refuse a column such as 950, 1.200 if nothing tells."""
-        read, other = self.table.read, {".": ",", ",": "."}
-        if declared := read.get("decimal") or other.get(read.get("thousands", "")):
+        read, (marks, example) = self.table.read, self._marks.get(name, (set(), ""))
+        if name not in self._marks:  # the column has a type of its own, such as decimals
+            return "."
+        if declared := read.get("decimal") or _OTHER_MARK.get(read.get("thousands", "")):
             return declared
         for settled in (marks, self._shown):
             if len(settled) == 1:
@@ -126,64 +136,58 @@ class ColumnReader:
         if not marks or self._remembered.get("decimal") == mark:
             return mark
         if self._remembered.get("thousands") == mark:
-            return other[mark]
+            return _OTHER_MARK[mark]
         # Whoever writes decimals pads all of them with zeros, or none.
+        cells = self.table.text(name)
         is_uneven = cells.str.fullmatch(r"[1-9]\d*").any() and cells.str.contains(r"\.\d\d0$").any()
         if mark == "." and not (self._shown or read.get("sep") == ";" or is_uneven):
             return mark
         fix = f'Set read = {{ decimal = "{mark}" }} or read = {{ thousands = "{mark}" }}.'
         raise self.refusal(name, cells == example, f"may have decimals or thousands. {fix}")
 
-    def _days(self, name: str, cells: pd.Series) -> np.ndarray:
+    def _days(self, name: str) -> np.ndarray:
         """Return dates as days since 1970, in UTC."""
-        codes, distinct = cells.factorize()
+        codes, distinct = self.table.text(name).factorize()
         texts = pd.Series(distinct.tolist(), dtype=object)
         parts = texts.str.extract(_DAY_AND_MONTH).dropna()
         first, second = parts[0].astype(int), parts[2].astype(int)
         if (first != second).any():
-            shown = {order for order, day in ((True, first), (False, second)) if (day > 12).any()}
-            dayfirst = self.table.read.get("dayfirst", min(shown) if len(shown) == 1 else None)
-            for hint in (
-                self.found,
-                self._remembered,
-                {"dayfirst": (parts[1] == ".").all() or None},
-            ):
-                dayfirst = hint.get("dayfirst") if dayfirst is None and not shown else dayfirst
+            dayfirst = self._is_day_first(first, second, has_points=(parts[1] == ".").all())
             if dayfirst is None:
-                why = (
-                    "may have the day or the month first. Set read = { dayfirst = true } or false."
-                )
-                raise self.refusal(name, codes == (first != second).idxmax(), why)
-            self.found["dayfirst"] = bool(dayfirst)
-            texts = texts.str.replace(
-                _DAY_AND_MONTH, r"\3/\1/\4" if dayfirst else r"\1/\3/\4", regex=True
-            )
-        is_date = texts.map(_DATE.match).notna()
-        dates = pd.to_datetime(texts.where(is_date), format="mixed", utc=True, errors="coerce")
+                why = "may have the day or the month first. Set read = { dayfirst = true } or false"
+                raise self.refusal(name, codes == (first != second).idxmax(), f"{why}.")
+            self.found["dayfirst"] = dayfirst
+            month_first = r"\3/\1/\4" if dayfirst else r"\1/\3/\4"
+            texts = texts.str.replace(_DAY_AND_MONTH, month_first, regex=True)
+        written = texts.where(texts.map(_is_date))
+        dates = pd.to_datetime(written, format="mixed", utc=True, errors="coerce")
         if (is_odd := (dates.isna() & ~texts.str.lower().isin(GAPS)).to_numpy()).any():
             fix = f'Correct it or empty it, or train with columns = {{ "{name}" = "category" }}.'
             raise self.refusal(name, is_odd[codes], f"is not a date such as 2024-01-31. {fix}")
-        return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)[codes]
+        seconds = dates.dt.tz_localize(None).to_numpy("datetime64[s]") - np.datetime64(0, "s")
+        return (seconds / np.timedelta64(1, "D"))[codes]
+
+    def _is_day_first(self, first: pd.Series, second: pd.Series, has_points: bool) -> bool | None:
+        """Return whether the first number of a column's dates is the day, or None if unknown."""
+        if "dayfirst" in self.table.read:
+            return self.table.read["dayfirst"]
+        if first.max() > 12 or second.max() > 12:
+            return None if min(first.max(), second.max()) > 12 else bool(first.max() > 12)
+        hints = self.found.get("dayfirst"), self._remembered.get("dayfirst")
+        return next((hint for hint in hints if hint is not None), True if has_points else None)
 
 
-def _sample(cells: pd.Series) -> list[str]:
+def _sample(table: Table, name: str) -> list[str]:
     """Return some of a column's distinct cells that are not gaps."""
-    for some in (cells.iloc[:_SAMPLE], cells):
-        if found := [c for c in some.unique()[:_SAMPLE].tolist() if c.casefold() not in GAPS]:
+    for rows in (table.head, table):
+        cells = rows.text(name).unique()[:_SAMPLE].tolist()
+        if len(found := [cell for cell in cells if cell.casefold() not in GAPS]) >= 10:
             break
     return found
 
 
-def _are_dates(cells: pd.Series) -> bool:
-    sample = _sample(cells)
-    return sum(_DATE.match(cell) is not None for cell in sample) > 0.8 * len(sample)
-
-
-def _are_mostly_numbers(cells: pd.Series) -> bool:
-    sample = _sample(cells)
-    return 2 * sum(number(c) is not None or number(c, ",") is not None for c in sample) >= len(
-        sample
-    )
+def _is_date(cell: str) -> bool:
+    return _DATE.match(cell) is not None
 
 
 def _are_codes(numerals: pd.Index, odd: pd.Index) -> bool:
@@ -194,25 +198,28 @@ def _are_codes(numerals: pd.Index, odd: pd.Index) -> bool:
     return bool(are_alike and (has_one_length or 10 * len(odd) > len(numerals)))
 
 
-def _decimal_marks(cells: pd.Series) -> tuple[set[str], str]:
-    """Return the decimal marks that fit the cells with a point or a comma, and one such cell."""
-    marked = []
-    for mark in ",.":
-        rows = np.flatnonzero(cells.str.contains(mark, regex=False).to_numpy(bool))
-        marked += cells.iloc[rows[:: 1 + len(rows) // _SAMPLE]].tolist()
-    marked = [cell for cell in marked if cell.casefold() not in GAPS]
-    fits = {mark: sum(number(cell, mark) is not None for cell in marked) for mark in ".,"}
-    if 2 * max(fits.values()) <= len(marked):
-        return set(), ""
-    return {mark for mark in fits if fits[mark] == max(fits.values())}, marked[0]
+def _decimal_marks(table: Table, name: str) -> tuple[set[str], str]:
+    """Return the decimal marks that fit a column's cells with a point or a comma, and one such."""
+    for rows in (table.head, table):
+        cells = pa.array(rows.frame[name])
+        cells = cells.filter(pc.or_(*(pc.match_substring(cells, mark) for mark in ".,")))
+        marked = [clean(cell) for cell in cells.unique()[:_SAMPLE].to_pylist()]
+        marked = [cell for cell in marked if cell.casefold() not in GAPS]
+        fits = {mark: sum(number(cell, mark) is not None for cell in marked) for mark in ".,"}
+        most = max(fits.values())
+        marks = {mark for mark in fits if fits[mark] == most and 2 * most > len(marked)}
+        if len(marks) == 1:
+            break
+    return marks, marked[0] if marks else ""
 
 
-def _plain_numbers(cells: pd.Series, mark: str) -> np.ndarray:
-    """Parse digits, signs and gaps quickly. Raise `ArrowInvalid` if there is anything else."""
-    texts = pa.array(cells)
+def _plain_numbers(table: Table, name: str, mark: str) -> np.ndarray:
+    """Parse digits, signs and gaps quickly. Raise an `ArrowException` if there is anything else."""
+    if mark == ".":
+        with contextlib.suppress(pa.ArrowException):  # most columns have no gap and no spaces
+            return np.asarray(pa.array(table.frame[name]).cast(pa.float64()))
+    texts = pa.array(table.text(name))
     is_gap = pc.is_in(pc.ascii_lower(texts), pa.array(GAPS))
     if mark == ",":
         texts = pc.replace_substring(pc.replace_substring(texts, ".", " "), ",", ".")
-    if pc.any(is_gap).as_py():
-        texts = pc.if_else(is_gap, None, texts)
-    return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return np.asarray(pc.if_else(is_gap, None, texts).cast(pa.float64()))

@@ -32,10 +32,8 @@ _DEPTH = 3  # of the folders that are searched for a bare name, as in train/trai
 
 def list_images(table: Table, options: ReadingOptions) -> Catalogue | None:
     """Return the images that the table lists, or None if none of its columns holds images."""
-    paths, dropped = (
-        PathResolver(table.origin),
-        [table.require(name, "drop") for name in options.drop],
-    )
+    paths = PathResolver(table.origin)
+    dropped = [table.require(name, "drop") for name in options.drop]
     kept = [name for name in table.frame if name not in dropped]
     if (file := _image_column(table, kept, paths)) is None:
         return None
@@ -44,21 +42,20 @@ def list_images(table: Table, options: ReadingOptions) -> Catalogue | None:
     roles, label, labels = _labels(table, file, [file, *box, *dropped], options)
     roles.of |= {file: "the image"} | dict.fromkeys(box, "the crop box")
     roles.set_group(options, table.find(n for n in GROUP if table.find([n]) not in roles.of))
-    has_label = labels != ""
-    if options.labelled and not has_label.any():
-        raise InputError(f"{table.origin} has no row with a label.")
-    rows = has_label if options.labelled else has_label | table.frame[file].map(bool).to_numpy(bool)
-    roles.keep(rows, "without a label")
+    if options.labelled:
+        rows = roles.keep_labelled(labels)
+    else:
+        cells = table.frame[file] if _is_embedded(table, file) else table.text(file)
+        rows = (labels != "") | cells.map(bool).to_numpy(bool)
+        roles.keep(rows, "without a label")
 
     table, labels, splits = roles.table, labels[rows], roles.splits()
     groups, folds = roles.groups(), roles.folds(labels, splits)
     boxes = np.array([table.text(side).tolist() for side in box], object).reshape(-1, len(table)).T
-    cells = (
-        roles.filled(file, True) if not _is_embedded(table, file) else table.frame[file].tolist()
-    )
+    files = table.frame[file].tolist() if _is_embedded(table, file) else roles.filled(file, True)
     entries: dict[tuple[Any, Box | None], Entry] = {}
     is_first = np.zeros(len(table), bool)
-    for row, cell in enumerate(cells):
+    for row, cell in enumerate(files):
         place, split = table.place(row), splits[row] if roles.split else None
         name, content = _name_and_bytes(cell, table.frame.index[row])
         source = content or paths.resolve(name, labels[row], split, place)
@@ -91,18 +88,16 @@ def _is_embedded(table: Table, column: str) -> bool:
 def _name_and_bytes(cell: Any, row: int) -> tuple[str, bytes | None]:
     if isinstance(cell, dict):
         return cell.get("path") or str(row), cell.get("bytes")
-    return (
-        (cell, None)
-        if isinstance(cell, str)
-        else (str(row), cell if isinstance(cell, bytes) else None)
-    )
+    if isinstance(cell, str):
+        return cell, None
+    return str(row), cell if isinstance(cell, bytes) else None
 
 
 def _image_column(table: Table, columns: list[str], paths: "PathResolver") -> str | None:
     """Return the column that holds images, or their paths, or their ids."""
     if embedded := [column for column in columns if _is_embedded(table, column)]:
         return embedded[0]
-    head, named = table.take(np.arange(len(table)) < 20), table.find(FILE)
+    head, named = table.head, table.find(FILE)
     named = named if named in columns else None
     ids = [c for c in columns if c == named or _ID_WORDS & {*words(c)}]
     cells = {c: [*filter(None, head.text(c))] for c in columns if c in ids or table.holds_text(c)}
@@ -159,8 +154,8 @@ def _one_hot_labels(
 ) -> np.ndarray | None:
     """Return each row's label, if there is a column of ones and zeros for each class."""
     table = roles.table
-    cells = table.frame[file].tolist()
-    listed = np.array([isinstance(cell, str) and is_image(cell) for cell in cells])  # not totals
+    cells = ["embedded"] * len(table) if _is_embedded(table, file) else table.text(file).tolist()
+    listed = np.array([is_image(cell) for cell in cells])  # which a row of totals is not
     rows = np.flatnonzero(listed if listed.any() else [cell != "" for cell in cells])
     truths = {c: [boolean(cell or "0") for cell in table.text(c).iloc[rows]] for c in free}
     flags = [c for c in free if 2 * truths[c].count(None) < len(rows)]
@@ -188,12 +183,9 @@ def _box(cells: list[str], has_extent: bool, place: str) -> Box | None:
     sides = []
     for cell in cells:
         point, comma = number(cell), number(cell, ",")
+        side = comma if point is None else point
         is_ambiguous = "," in cell and None not in (point, comma)  # as 1,234 is
-        if (
-            is_ambiguous
-            or (side := comma if point is None else point) is None
-            or not abs(side) < 1e9
-        ):
+        if is_ambiguous or side is None or not abs(side) < 1e9:
             raise InputError(f"{place}: {cell!r} in the crop box is not a plain number.")
         sides.append(round(side))
     left, top, right, bottom = sides

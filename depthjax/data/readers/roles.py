@@ -65,6 +65,13 @@ class ColumnRoles:
             self.note(f"left out {len(numbers)} rows {why}: {some(numbers, 10)}")
             self.table = self.table.take(rows)
 
+    def keep_labelled(self, labels: np.ndarray) -> np.ndarray:
+        """Leave out the rows without a label, and return which rows were kept."""
+        if not (has_label := labels != "").any():
+            raise InputError(f"{self.table.origin} has no row with a label.")
+        self.keep(has_label, "without a label")
+        return has_label
+
     def splits(self) -> np.ndarray:
         """Return the split of each row."""
         if self.split:
@@ -72,9 +79,9 @@ class ColumnRoles:
             splits = np.array([split_named(value) or "" for value in values], object)[codes]
             if (splits == "").any():
                 row = int(np.argmax(splits == ""))
-                found = f"{self.table.place(row)}: {values[codes[row]]!r} is not a split"
                 raise InputError(
-                    f"{found}. Use train, val or test, or set drop = [{self.split!r}]."
+                    f"{self.table.place(row)}: {values[codes[row]]!r} is not a split. Use train, "
+                    f"val or test, or name the column {self.split!r} in `drop` or `columns`."
                 )
             return splits
         rest = "test" if "train" in self.flags.values() else "train"
@@ -115,10 +122,9 @@ class ColumnRoles:
     def _names_splits(self, column: str) -> bool:
         if not re.match("(large_)?string|dictionary", str(self.table.frame[column].dtype)):
             return False
-        cells = self.table.text(column)
-        if cells.iloc[0] and not split_named(cells.iloc[0]):
+        if (first := self.table.head.text(column).iloc[0]) and not split_named(first):
             return False
-        values = set(cells.unique()[:6].tolist()) - {""}
+        values = set(self.table.text(column).unique()[:6].tolist()) - {""}
         splits = {split_named(value) for value in values} if len(values) <= 4 else {None}
         return len(splits) > 1 and "train" in splits and None not in splits
 

@@ -1,13 +1,12 @@
 """Read a CSV, Excel, JSON Lines or Parquet file, or a DataFrame, into a typed table."""
 
-import contextlib
 import csv
 import itertools
 import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pandas.api.types import is_list_like
 from pandas.io.common import get_handle
 
 from depthjax import host, limits
@@ -35,6 +35,7 @@ LABEL = ("label", "labels", "class", "classname", "category", "target")
 TEXT = pd.ArrowDtype(pa.string())
 _SUFFIX = r"\.(csv|tsv|tab|txt|data|dat|test|jsonl|xlsx|xlsm|parquet|pq)(\.(gz|bz2|xz|zip))?$"
 _SAMPLE = 200  # rows from which the separator and the header are found
+_HEAD = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,8 @@ class Table:
     """A table's cells, and how it was written.
 
     Attributes:
-        frame: Columns with Arrow types. The index numbers the rows as a spreadsheet does.
+        frame: The cells as they were stored, in Arrow types. The index numbers the rows as a
+            spreadsheet does.
         origin: The file's path, for messages.
         read: The options of reading that the user gave, and those that were found.
         is_typed: Whether the columns' types were stored. If not, all hold text.
@@ -60,16 +62,20 @@ class Table:
         return len(self.frame)
 
     def text(self, column: str) -> pd.Series:
-        """Return a column's cells as text, with "" for a missing value."""
+        """Return a column's cells as `clean` text, with "" for a missing value."""
         cells = self.frame[column]
-        if not self.is_typed:
-            return cells
-        with contextlib.suppress(pa.ArrowException):
-            return _cleaned(pa.array(cells).cast(pa.string()), cells.index)
-        raise InputError(
-            f"{self.origin}: the column {column!r} holds {cells.dtype.pyarrow_dtype}, not numbers "
-            "or text. Name it in `drop`, or give each of its parts a column."
-        )
+        try:
+            return _cleaned(cells)
+        except pa.ArrowException:
+            raise InputError(
+                f"{self.origin}: the column {column!r} holds {cells.dtype.pyarrow_dtype}, not "
+                "numbers or text. Name it in `drop`, or give each of its parts a column."
+            ) from None
+
+    @cached_property
+    def head(self) -> "Table":
+        """The first rows, from which a column's kind is guessed before all of it is read."""
+        return replace(self, frame=self.frame.iloc[:_HEAD])
 
     def holds_text(self, column: str) -> bool:
         return self.frame[column].dtype.type is str
@@ -131,11 +137,7 @@ def read_table(source: Path | pd.DataFrame, options: ReadingOptions) -> Table:
         elif suffixes.endswith((".xlsx", ".xlsm")):
             table = _read_excel(source, options)
         elif ".jsonl" in suffixes:
-            with get_handle(
-                source, "r", encoding=_encoding(source, options)[0], compression="infer"
-            ) as file:
-                frame = pd.DataFrame(json.loads(line) for line in file.handle if line.strip())
-            table = _from_frame(frame, origin)
+            table = _read_json_lines(source, options)
         else:
             table = _read_csv(source, options)
     except InputError:
@@ -183,12 +185,21 @@ def _read_csv(path: Path, options: ReadingOptions) -> Table:
     )
     grid.index += skipped + 1
     table = _from_grid(grid, path, options)
-    notes = table.notes
     if "encoding" not in read and not encoding.startswith("utf"):
-        notes += (
-            f"{path.name} is not UTF-8. It was read as {encoding}; `read.encoding` sets that.",
-        )
-    return replace(table, read=table.read | {"sep": sep, "encoding": encoding}, notes=notes)
+        note = f"{path.name} is not UTF-8. It was read as {encoding}; `read.encoding` sets that."
+        table = replace(table, notes=(*table.notes, note))
+    return replace(table, read=table.read | {"sep": sep, "encoding": encoding})
+
+
+def _read_json_lines(path: Path, options: ReadingOptions) -> Table:
+    records = []
+    with get_handle(path, "r", encoding=_encoding(path, options)[0], compression="infer") as file:
+        for number, line in enumerate(file.handle, start=1):
+            try:
+                records += [json.loads(line)] if line.strip() else []
+            except json.JSONDecodeError as error:
+                raise InputError(f"{path}, line {number} is not JSON: {error.msg}.") from None
+    return _from_frame(pd.DataFrame(records), path)
 
 
 def _encoding(path: Path, options: ReadingOptions) -> tuple[str, int]:
@@ -196,7 +207,8 @@ def _encoding(path: Path, options: ReadingOptions) -> tuple[str, int]:
     sample, size, lines = bytearray(), 0, 0
     with get_handle(path, "rb", compression="infer", is_text=False) as file:
         while block := file.handle.read(2**16):
-            size, lines = size + len(block), lines + block.count(b"\n")
+            size += len(block)
+            lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             _check_memory(path, 2 * size, options.limit)
             if not sample or not block.isascii():
                 sample += block
@@ -211,14 +223,10 @@ def _encoding(path: Path, options: ReadingOptions) -> tuple[str, int]:
 
 def _read_excel(path: Path, options: ReadingOptions) -> Table:
     with zipfile.ZipFile(path) as archive:
-        _check_memory(
-            path, 4 * sum(member.file_size for member in archive.infolist()), options.limit
-        )
-    read, known = options.read, _known_names(options)
-    chosen, skipped = (
-        [read["sheet_name"]] if "sheet_name" in read else None,
-        read.get("skiprows", 0),
-    )
+        size = sum(member.file_size for member in archive.infolist())
+    _check_memory(path, 4 * size, options.limit)
+    known, skipped = _known_names(options), options.read.get("skiprows", 0)
+    chosen = [options.read["sheet_name"]] if "sheet_name" in options.read else None
     sheets = pd.read_excel(path, chosen, header=None, dtype=object, keep_default_na=False)
     grids = {name: sheet[skipped:].fillna("").map(str) for name, sheet in sheets.items()}
     rows = {name: grid[:_SAMPLE].to_numpy().tolist() for name, grid in grids.items()}
@@ -231,13 +239,12 @@ def _read_excel(path: Path, options: ReadingOptions) -> Table:
 
 def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table:
     """Find the header among rows of text, and drop titles, blank rows and repeats of the header."""
-    for column in grid:
-        grid[column] = _cleaned(pa.array(grid[column]), grid.index)
-    filled: Any = np.array([(grid[column] != "").to_numpy(bool) for column in grid], bool)
+    filled: Any = np.array([_are_filled(pa.array(grid[column])) for column in grid], bool)
     if not filled.any():
         raise InputError(f"{path} has no rows.")
     kept, known = np.any(filled, axis=0), _known_names(options)
-    rows = grid.iloc[np.flatnonzero(kept)[:_SAMPLE]].to_numpy().tolist()
+    sample = grid.iloc[np.flatnonzero(kept)[:_SAMPLE]].fillna("").to_numpy()
+    rows = [[clean(cell) for cell in row] for row in sample]
     first, found, notes = _first_row(rows, known), dict[str, Any](), tuple[str, ...]()
     kept[np.flatnonzero(kept)[:first]] = False
     width = len(np.trim_zeros(filled[:, kept].any(1), "b"))
@@ -252,10 +259,10 @@ def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table
         found, notes = {"names": header}, (f"{path.name} has no header row. {named}",)
     if (spilled := filled[len(header) :].any(0) & kept).any():
         raise _too_many_cells(path, grid.index[spilled.argmax()])
-    repeats = kept.copy()  # the header itself, and where tables were joined end to end
+    repeats = np.flatnonzero(kept)  # the header itself, and where tables were joined end to end
     for column, name in zip(grid, header, strict=False):
-        repeats &= (grid[column] == name).to_numpy(bool)
-    kept &= ~repeats
+        repeats = repeats[(_cleaned(grid[column].iloc[repeats]) == name).to_numpy(bool)]
+    kept[repeats] = False
     start = next(n for n, name in enumerate(header) if name)  # pandas leaves an index unnamed
     names = {n: name or f"column {n + 1}" for n, name in enumerate(header)}
     names = {n: name for n, name in names.items() if header[n] or filled[n, kept].any()}
@@ -337,10 +344,12 @@ def _read_parquet(path: Path, limit: int) -> Table:
 def _from_frame(frame: pd.DataFrame, origin: Path) -> Table:
     _check_size(origin, *frame.shape)
     frame = _named(frame, map(str, frame.columns), origin)
-    for name in frame.columns[frame.dtypes == np.dtype(object)]:
-        if pd.api.types.infer_dtype(frame[name]).startswith("mixed"):  # Arrow needs one type
-            is_nested = frame[name].map(lambda cell: isinstance(cell, dict | list | np.ndarray))
-            frame[name] = frame[name] if is_nested.any() else frame[name].astype("string")
+    for name, cells in frame.items():
+        kind = pd.api.types.infer_dtype(getattr(cells.dtype, "categories", cells))
+        if kind == "period":
+            frame[name] = cells.dt.to_timestamp()
+        elif kind == "interval" or (kind.startswith("mixed") and not cells.map(is_list_like).any()):
+            frame[name] = cells.astype("string")  # Arrow has one plain type for each column
     return _from_arrow(pa.Table.from_pandas(frame), origin)
 
 
@@ -362,18 +371,25 @@ def _named(frame: pd.DataFrame, names: Iterable[str], origin: Path) -> pd.DataFr
     names = [*map(clean, names)]
     keys = Counter(map(header_key, names))
     if twice := [name for name in names if keys[header_key(name)] > 1]:
-        raise InputError(f"{origin} has two columns named {twice[0]!r}. Rename one.")
+        raise InputError(
+            f"{origin} has two columns named {twice[0]!r}, apart from case and spacing. Rename one."
+        )
     return frame.set_axis(names, axis=1)
 
 
-def _cleaned(cells: pa.Array, index: Sequence[int]) -> pd.Series:
+def _cleaned(column: pd.Series) -> pd.Series:
     """Apply `clean` to a whole column."""
-    cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+    cells = pc.utf8_trim_whitespace(pa.array(column).cast(pa.string()).fill_null(""))
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         distinct = pc.unique(cells)
         composed = pa.array(map(clean, distinct.to_pylist()), pa.string())
         cells = composed.take(pc.index_in(cells, distinct))
-    return pd.Series(cells, index, TEXT)
+    return pd.Series(cells, column.index, TEXT)
+
+
+def _are_filled(cells: pa.Array) -> np.ndarray:
+    is_filled = pc.and_not(pc.not_equal(cells, ""), pc.utf8_is_space(cells))
+    return np.asarray(is_filled.fill_null(False))
 
 
 def _check_size(origin: Path, rows: int, columns: int) -> None:

@@ -218,7 +218,10 @@ def features(dataset):
     return [column.name for column in dataset.columns]
 
 
-@pytest.mark.parametrize("name", ["Subject ID", "patient", "PatientNo", "userid", "store_id", "ID"])
+@pytest.mark.parametrize(
+    "name",
+    ["Subject ID", "patient", "PatientNo", "userid", "store_id", "ID", "USUBJID", "patient_nbr"],
+)
 @pytest.mark.parametrize("values", [np.arange(200) % 40, [f"s{i % 40}" for i in range(200)]])
 def test_an_id_that_repeats_is_the_group(name, values):
     found = load(frame(**{name: values}))
@@ -259,7 +262,7 @@ def test_a_column_that_numbers_the_rows_can_be_kept():
 def test_one_odd_postcode_makes_categories(table):
     zips = [f"{10000 + 37 * (i % 50)}" for i in range(199)] + ["10001-1234"]
     found = table(frame(zip=zips).to_csv(index=False))
-    assert len(found.columns[1].categories) == 51 and "'zip' as categories" in found.notes[0]
+    assert len(found.columns[1].categories) == 51 and "'zip' as categories" in found.notes[1]
 
 
 def test_stored_types_hold(tmp_path):
@@ -338,3 +341,36 @@ def test_categories_stay_as_codes_until_the_batch():
     batch = jax.jit(lambda stored, rows: stored[rows])(stored, np.array([3, 1]))
     np.testing.assert_array_equal(batch, stored[:][[3, 1]])
     assert (batch[..., 1:].sum(-1) == 5).all()
+
+
+def test_numbered_subjects_are_people_however_few():
+    assert len(set(load(frame(subject=np.arange(200) % 5)).train.groups)) == 5
+    assert "subject" in features(load(frame(subject=["maths", "art", "law", "maths"] * 50)))
+
+
+def test_dates_far_from_today_and_addresses_that_look_like_dates(table):
+    found = table("day,host,label\n1900-01-01,10.1.10.5,a\n2200-01-01,10.2.11.7,b\n")
+    assert [column.kind for column in found.columns] == ["date", "category"]
+    assert found.train.images[:, 0, 0, 0].tolist() == [-25_567, 84_006]
+
+
+def test_pandas_own_types():
+    given = frame(
+        bins=pd.cut(np.arange(200), 3), month=pd.period_range("2020", periods=200, freq="M")
+    )
+    found = load(given.rename(columns={"label": 7}), label=7)
+    assert [column.kind for column in found.columns] == ["number", "category", "date"]
+
+
+def test_what_a_model_cannot_see_of_a_column_is_noted():
+    found = load(frame(town=[f"t{n % 150}" for n in range(200)], at=1.7e9 + np.arange(200) % 60))
+    assert "'town' has 150 categories" in found.notes[0] and "'at' varies only" in found.notes[1]
+
+
+def test_numbers_with_another_decimal_mark_are_not_categories(table):
+    with pytest.raises(InputError, match=r"row 2: '1.5' in 'a' is not a number with the decimal"):
+        table("a;label\n1.5;x\n2.25;y\n", read={"thousands": "."})
+
+
+def test_many_rare_classes_are_no_leak():
+    assert not load(frame(label=[f"kind {n}" for n in range(200)])).notices

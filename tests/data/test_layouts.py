@@ -1,8 +1,12 @@
 """Folders and tables of images in the layouts in which they are published."""
 
+import json
 import struct
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image, PngImagePlugin
 from support import as_json
@@ -249,3 +253,45 @@ def test_the_data_command_notes_copies(cli, tmp_path):
     kinds = "repeats", "near_repeats", "overlaps", "near_overlaps"
     assert [found[kind][0]["examples"] for kind in kinds] == [[1], [3], [0], [1]]
     assert "1 test examples are near copies of examples in train: 1" in cli("data", "a.npz").stdout
+
+
+def test_hugging_faces_image_folder(tree):
+    root = tree("train/a.png", "train/b.png", "test/a.png")
+    for split, labels in {"train": {"a": "fern", "b": "moss"}, "test": {"a": "moss"}}.items():
+        rows = [{"file_name": f"{name}.png", "label": label} for name, label in labels.items()]
+        pd.DataFrame(rows).to_json(root / split / "metadata.jsonl", orient="records", lines=True)
+    found = load(root)
+    assert found.classes == PLANTS and found.train.images[:, 0, 0, 0].tolist() == [1, 2]
+    assert found.test.labels.tolist() == [1] and found.test.images.max() == 0
+    assert len(load(root / "train/metadata.jsonl").train) == 2
+
+
+def test_hugging_faces_parquet_shards(tree):
+    root = tree(".a.png", ".b.png")
+    files = [{"bytes": (root / name).read_bytes(), "path": None} for name in (".a.png", ".b.png")]
+    about = {"info": {"features": {"label": {"names": ["moss", "fern"], "_type": "ClassLabel"}}}}
+    (root / "data").mkdir()
+    for split, labels in {"train": [0, 1], "test": [1, -1]}.items():
+        table = pa.table(
+            {"image": files, "label": labels}, metadata={"huggingface": json.dumps(about)}
+        )
+        pq.write_table(table, root / f"data/{split}-00000-of-00001.parquet")
+    found = load(root)
+    assert found.classes == PLANTS and sizes(found) == {"train": 2, "test": 1}
+    assert found.train.labels.tolist() == found.train.images[::-1, 0, 0, 0].tolist() == [1, 0]
+    assert len(load(root / "data/train-00000-of-00001.parquet").train) == 2
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "npz"])
+def test_dim_16_bit_counts_stay_apart(tmp_path, suffix):
+    counts, path = PICTURE.astype("u2") // 2 + 5, tmp_path / f"a.{suffix}"
+    np.savez(path, counts[None]) if suffix == "npz" else Image.fromarray(counts).save(path)
+    found = load(path, labelled=False)
+    assert (found.train.images[0, ..., 0] == counts).all() and noted(found, "from 5 to 120")
+
+
+def test_a_photograph_of_200_megapixels(tmp_path):
+    Image.new("L", (16_320, 12_240), 90).save(tmp_path / "a.jpg", quality=10)
+    assert np.ptp(load(tmp_path, labelled=False, image_size=8).train.images) == 0
+    with pytest.raises(InputError, match=r"a\.jpg: its 200 megapixels need .* raise memory_gb"):
+        load(tmp_path, labelled=False, image_size=8, crop=[0, 0, 9, 9], memory_gb=1)
