@@ -12,8 +12,8 @@ import optax
 
 from depthjax import architecture as arch
 from depthjax import compilation, data, host, losses
-from depthjax.nn.network import Network, default_lowering
-from depthjax.nn.separable import Lowering
+from depthjax.nn.lowering import Lowering, available_lowerings
+from depthjax.nn.network import Network
 from depthjax.training import layout
 from depthjax.training.evaluation import Examples
 from depthjax.training.loop import SeedState
@@ -35,7 +35,9 @@ _COMPARED = arch.Architecture(
         arch.Conv(8, 3, padding=1, bias=False),
         arch.BatchNorm(),
         arch.Conv(8, 5, padding=1),
-        arch.Conv(8, 2, stride=2),
+        arch.LRN(alpha=0.5),
+        arch.Pool("average", 2, stride=1, padding=1),
+        arch.Conv(8, 3, stride=2),
         arch.LCN(3),
         arch.Pool("max", 2),
         arch.Dense(10),
@@ -51,7 +53,7 @@ def check(seconds: float) -> dict[str, Any]:
         "jax": jax.__version__,
         "devices": [device.device_kind for device in jax.local_devices()],
         "cores": host.cores(),
-        "lowering": default_lowering(),
+        "lowering": available_lowerings()[0],
         "comparisons": compared,
         "compiler": compiler,
         "passed": compiler["passed"] and all(row["passed"] for row in compared),
@@ -124,8 +126,7 @@ def comparisons() -> Iterator[dict[str, Any]]:
             "passed": bool(worst < TOLERANCES[precision]),
         }
 
-    lowerings: tuple[Lowering, ...] = ("native", "matmul")
-    for lowering, precision in itertools.product(lowerings, TOLERANCES):
+    for lowering, precision in itertools.product(available_lowerings(), TOLERANCES):
         yield compare(lowering, precision, 1)
     yield compare("native", "float32", most)
 

@@ -23,7 +23,7 @@ from depthjax.data.preprocess import Scaling
 from depthjax.errors import InputError, in_words
 from depthjax.experiment import code_digests, recipe
 from depthjax.experiment.models import described_model, own_model, own_module
-from depthjax.nn.separable import Lowering
+from depthjax.nn.lowering import Lowering
 from depthjax.store import run_ids
 from depthjax.training import methods
 from depthjax.training.layout import bytes_per_seed

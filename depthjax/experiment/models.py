@@ -14,8 +14,8 @@ from depthjax.architecture.shapes import Architecture, Shape
 from depthjax.config.schema import Train
 from depthjax.data.dataset import InputKind
 from depthjax.data.preprocess import Scaling
+from depthjax.nn.lowering import Lowering
 from depthjax.nn.network import Network
-from depthjax.nn.separable import Lowering
 from depthjax.training.model import Classifier, FromNNX, takes_rngs
 
 

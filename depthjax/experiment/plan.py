@@ -18,7 +18,7 @@ from depthjax.experiment.bundles import Builder
 from depthjax.experiment.datasets import DatasetCache
 from depthjax.experiment.job import Job
 from depthjax.experiment.subsets import Splits
-from depthjax.nn.network import default_lowering
+from depthjax.nn.lowering import default_lowering
 from depthjax.store import run_ids
 from depthjax.store.records import Role, Skipped
 from depthjax.training import methods

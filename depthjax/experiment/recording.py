@@ -16,6 +16,7 @@ from depthjax.data.preprocess import Scaling
 from depthjax.experiment import probes
 from depthjax.experiment.job import Job
 from depthjax.experiment.subsets import Subset
+from depthjax.nn.lowering import lowering_used
 from depthjax.store import run_ids, weights
 from depthjax.store.records import Record, TestMetrics
 from depthjax.training import evaluation, sharding
@@ -70,6 +71,7 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
         revision=run_ids.REVISION,
         versions=_versions(),
         device=jax.local_devices()[0].device_kind,
+        lowering=lowering_used(network.model.module, network.model.trace),
         classes=splits.classes,
         input_shape=splits.spec.shape,
         layers=models.to_tables(bundle.architecture) if bundle.architecture else None,

@@ -16,7 +16,7 @@ from depthjax.experiment.datasets import DatasetCache
 from depthjax.experiment.job import subset
 from depthjax.experiment.models import described_model, own_model, own_module
 from depthjax.experiment.subsets import Splits, Subset
-from depthjax.nn.network import default_lowering
+from depthjax.nn.lowering import default_lowering
 from depthjax.store import trust, weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record

@@ -62,6 +62,7 @@ class Record(Stored):
     revision: int
     versions: dict[str, str]
     device: str
+    lowering: str | None = None  # how its layers were computed
     classes: tuple[str, ...]
     input_shape: tuple[int, ...]
     preprocessor: Preprocessor

@@ -187,7 +187,9 @@ def test_float64_goes_to_the_cpu():
 def test_check_passes_here_and_fails_on_a_wrong_lowering(cli, monkeypatch):
     found = as_json(cli("check", "--seconds", 0, "--json"))
     assert found["devices"] == ["cpu"] and found["passed"] and not found["speeds"]
-    assert len(found["comparisons"]) == 7 and found["compiler"]["passed"]
+    assert found["lowering"] == "kernels" and found["compiler"]["passed"]
+    compared = [row["lowering"] for row in found["comparisons"]]
+    assert compared == 3 * ["kernels"] + 3 * ["matmul"] + 4 * ["native"]
     assert min(row["difference"] for row in found["comparisons"]) > 0
     monkeypatch.setattr("depthjax.nn.pooling._first_maximum", jax.numpy.minimum)  # in "matmul"
     monkeypatch.setattr("depthjax.commands.check.TOLERANCES", {"float32": 1e-4})

@@ -22,7 +22,7 @@ from depthjax.bounds.vc import log_best_vc, unchecked_note
 from depthjax.commands.certify.claims import Claim, LogBound, RunEvidence, not_applicable
 from depthjax.commands.certify.validity import Validity
 from depthjax.experiment.models import described_model
-from depthjax.nn.network import default_lowering
+from depthjax.nn.lowering import default_lowering
 from depthjax.store import weights
 from depthjax.store.files import DamagedError
 from depthjax.training.model import seed_of

@@ -37,7 +37,7 @@ def target() -> str | None:
 def _load_or_explain() -> str | None:
     try:
         return load()
-    except (OSError, subprocess.CalledProcessError) as error:
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
         said = (getattr(error, "stderr", "").strip() or str(error)).splitlines()
         reason = next((line for line in said if "error" in line), said[-1])
         host.console.print(

@@ -2,6 +2,8 @@
 
 import functools
 import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -102,7 +104,7 @@ def assert_agrees_with_lax(stage, operands, constant=()):
 )
 @example((70, 9, 9, 1), (5, 5, 20), (1, 1), ((0, 0), (0, 0)), ())  # several shards
 @example((2, 1, 1, 1), (1, 1, 1), (1, 1), ((0, 0), (0, 0)), ())
-def test_direct_convolutions(shape, kernel, strides, padding, constant):
+def test_random_direct_convolutions(shape, kernel, strides, padding, constant):
     kernel = (min(kernel[0], shape[1]), min(kernel[1], shape[2]), kernel[2])
     operands = draw_operands(np.random.default_rng(0), shape, kernel)
     assert_agrees_with_lax(Stage(layer=Convolution(strides, padding)), operands, constant)
@@ -120,7 +122,7 @@ def test_direct_convolutions(shape, kernel, strides, padding, constant):
 @example((20, 4, 4, 130), 3, 140, ((1, 1), (1, 1)), ())
 @example((9, 16, 16, 3), 5, 32, ((2, 2), (2, 2)), ())
 @example((9, 16, 16, 32), 5, 1, ((6, 0), (0, 6)), ())
-def test_winograds_convolutions(shape, size, features, padding, constant):
+def test_random_winograd_convolutions(shape, size, features, padding, constant):
     operands = draw_operands(np.random.default_rng(0), shape, (size, size, features))
     assert_agrees_with_lax(Stage(layer=Convolution((1, 1), padding)), operands, constant)
 
@@ -145,7 +147,7 @@ def test_winograds_convolutions(shape, size, features, padding, constant):
 )
 @example((21, 8, 8, 16), Stage(True, SAME, None, True, True), True, False)
 @example((21, 8, 8, 16), Stage(True, SAME, None, True, True), True, True)
-def test_whole_stages(shape, stage, affine, shortcut):
+def test_random_whole_stages(shape, stage, affine, shortcut):
     kernel = (3, 3, 12) if stage.layer is SAME else None
     random = np.random.default_rng(0)
     operands = draw_operands(random, shape, kernel, affine, shortcut, bias=bool(kernel))
@@ -154,6 +156,39 @@ def test_whole_stages(shape, stage, affine, shortcut):
 
 @settings(max_examples=8)
 @given(st.tuples(st.integers(1, 3), SIDES, SIDES, CHANNELS), pools("max"))
-def test_the_first_of_tied_maxima_gets_the_gradient(shape, pool):
+def test_random_ties_give_the_gradient_to_the_first_maximum(shape, pool):
     x = np.random.default_rng(0).integers(-2, 2, shape).astype(np.float32)
     assert_agrees_with_lax(Stage(max_pool=pool), Operands(x))
+
+
+@pytest.mark.parametrize("layer", [SAME, arch.Pool("average", 2), arch.LRN(), None])
+def test_nan_reaches_the_output_of_its_own_image_only(layer):
+    kernel = (3, 3, 12) if layer is SAME else None
+    operands = draw_operands(np.random.default_rng(0), (16, 8, 8, 17), kernel)
+    operands.input[5, 0, 0, 0] = np.nan
+    output = compute(Stage(True, layer, arch.Pool("max", 2)), operands, "kernels").output
+    assert np.flatnonzero(np.isnan(output).any((1, 2, 3))).tolist() == [5]
+
+
+def test_the_variance_survives_a_large_mean():
+    x = 1e4 + np.random.default_rng(0).standard_normal((40, 8, 8, 3), np.float32)
+    results = compute(Stage(gives_moments=True), Operands(x), "kernels")
+    np.testing.assert_allclose(results.variance, x.astype(float).var((0, 1, 2)), 1e-5)
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="this is the sanitized run")
+def test_the_same_tests_pass_under_address_sanitizer():
+    def runtime(name):
+        return subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
+
+    if not os.path.isabs(sanitizer := runtime("libasan.so")):  # noqa: PTH117
+        pytest.skip("the compiler has no libasan")
+    # The sanitizer must find the C++ runtime at its start, to intercept exceptions.
+    preloaded = {"LD_PRELOAD": f"{sanitizer} {runtime('libstdc++.so')}"}
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-n0", "-qxs", __file__, "-k", "test_random"],
+        env=os.environ | preloaded | {"ASAN_OPTIONS": "detect_leaks=0"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
