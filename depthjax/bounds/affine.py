@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from depthjax.architecture.layers import BatchNorm, Conv, Dense, Weighted
+from depthjax.architecture.layers import BatchNorm, Conv, Dense, Weighted, fold_batch_norm
 from depthjax.architecture.shapes import Architecture, Placed
 
 Variables = Mapping[str, Any]
@@ -48,9 +48,8 @@ class Affine:
             return kernel, bias
         assert isinstance(self.norm.layer, BatchNorm)
         norm, running = (variables[name][self.norm.name] for name in ("params", "batch_stats"))
-        factor = norm["scale"] / (running["var"] + self.norm.layer.epsilon) ** 0.5
-        per_feature = factor.reshape(*[1] * (len(shape) - 1), -1)
-        return kernel * per_feature, norm["bias"] + factor * (bias - running["mean"])
+        learned = norm["scale"], norm["bias"], running["mean"], running["var"]
+        return fold_batch_norm(kernel, bias, *learned, self.norm.layer.epsilon)
 
 
 def affine_layers(architecture: Architecture) -> dict[str, Affine]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from depthjax.architecture.layers import BatchNorm, FilterBank, Weighted
+from depthjax.architecture.layers import BatchNorm, FilterBank, Weighted, fold_batch_norm
 from depthjax.architecture.shapes import Placed
 from depthjax.bounds.domain import NotApplicable
 from depthjax.measures.batching import StaticModule, Variables
@@ -55,14 +55,13 @@ def fold(net: StaticModule, variables: Variables) -> tuple[Named, Callable[[Name
         mean, var = (arrays["batch_stats", *name, key] for key in ("mean", "var"))
         if var.ndim != 1 or not (source or (*name, "scale") in weights):
             raise NotApplicable(f"its batch norm {'/'.join(name)} cannot be folded")
-        scale = weights.pop((*name, "scale"), 1) * jax.lax.rsqrt(var + epsilon)
-        before = weights.pop((*source, "bias"), 0) if source else 0
-        weights[*name, "bias"] = weights.get((*name, "bias"), 0) + scale * (before - mean)
-        if source:
-            kernel = weights[*source, "kernel"]
-            weights[*source, "kernel"] = kernel * jnp.broadcast_to(scale, kernel.shape)
-        else:
-            weights[*name, "scale"] = scale
+        scale, shift = weights.pop((*name, "scale"), 1), weights.get((*name, "bias"), 0)
+        scaled = (*source, "kernel") if source else (*name, "scale")
+        kernel = weights[scaled] if source else jnp.ones_like(var)
+        bias = weights.pop((*source, "bias"), 0) if source else 0
+        weights[scaled], weights[*name, "bias"] = fold_batch_norm(
+            kernel, bias, scale, shift, mean, var, epsilon
+        )
 
     def unfold(weights: Named) -> Variables:
         new = {("params", *name): array for name, array in weights.items()}

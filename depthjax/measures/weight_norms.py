@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depthjax import compilation
+from depthjax.architecture.layers import LRN
 from depthjax.bounds.domain import NotApplicable, require_only
 from depthjax.measures.batching import StaticModule, Variables, full_precision
 from depthjax.measures.folding import fold, is_call, kernels, trace
@@ -23,6 +24,7 @@ _PRIMITIVES = {
     *("reshape", "transpose", "squeeze", "broadcast_in_dim", "concatenate", "stack", "split"),
     *("pad", "slice", "dynamic_slice", "gather", "rev", "iota", "select_n", "copy"),
     *("convert_element_type", "stop_gradient", "optimization_barrier", "sharding_constraint"),
+    *("depthjax_convolution", "depthjax_stage"),
 }
 
 
@@ -131,6 +133,8 @@ def _primitives(equation: jax.extend.core.JaxprEqn) -> Iterator[str]:
             yield from _primitives(each)
     if not inner and any(map(_is_real, equation.outvars)):
         yield equation.primitive.name
+    if isinstance(getattr(equation.params.get("stage"), "layer", None), LRN):
+        yield "LRN"  # the one step of a stage that a ReLU network lacks
 
 
 def _is_real(variable: Any) -> bool:

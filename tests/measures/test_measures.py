@@ -19,7 +19,7 @@ from depthjax.architecture.shapes import Architecture
 from depthjax.bounds import NotApplicable
 from depthjax.measures import folding
 from depthjax.measures.batching import StaticModule
-from depthjax.nn import Network
+from depthjax.nn import Network, conv_general_dilated
 
 
 class Own(nn.Module):
@@ -174,9 +174,11 @@ def test_a_path_norm_without_meaning_is_refused(module, reason):
         measures.path_norm(module, drawn(module, shape), shape)
 
 
-def test_a_users_convolutions_pooling_and_dropout_lie_on_paths():
+@pytest.mark.parametrize("convolution", [jax.lax.conv_general_dilated, conv_general_dilated])
+def test_a_users_convolutions_pooling_and_dropout_lie_on_paths(convolution):
     def between(x):
-        maps = nn.leaky_relu(nn.Conv(2, (2, 2))(x.reshape(-1, 4, 4, 1)))
+        layer = nn.Conv(2, (2, 2), conv_general_dilated=convolution)
+        maps = nn.leaky_relu(layer(x.reshape(-1, 4, 4, 1)))
         pooled = nn.avg_pool(nn.max_pool(maps, (2, 2)), (2, 2))
         return nn.Dropout(0.5, deterministic=True)(pooled).mean((1, 2))
 
@@ -184,6 +186,19 @@ def test_a_users_convolutions_pooling_and_dropout_lie_on_paths():
     variables = drawn(module, (2,))
     expected = module.apply(jax.tree.map(np.square, variables), np.ones((1, 2)), train=False).sum()
     assert measures.path_norm(module, variables, (2,)) == pytest.approx(float(expected), 1e-5)
+
+
+def test_a_network_inside_a_users_module_has_a_path_norm_unless_it_normalises():
+    def around(*middle):
+        inner = Architecture([layers.Conv(2, 2), *middle, layers.Dense(3)], (4, 4, 1))
+        module = Own([16, 2], lambda x: Network(inner)(x.reshape(-1, 4, 4, 1)))
+        return module, drawn(module, (2,))
+
+    module, variables = around(layers.Activation(), layers.Pool("max", 2))
+    expected = module.apply(jax.tree.map(np.square, variables), np.ones((1, 2)), train=False).sum()
+    assert measures.path_norm(module, variables, (2,)) == pytest.approx(float(expected), 1e-5)
+    with pytest.raises(NotApplicable, match="LRN"):
+        measures.path_norm(*around(layers.LRN()), (2,))
 
 
 def test_an_nnx_model_is_measured_as_the_same_linen_one():
