@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "buffer.h"
 #include "simd.h"
 
 namespace depthjax {

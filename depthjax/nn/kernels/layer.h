@@ -1,6 +1,7 @@
 // The shapes and the interface that the layers share. All maps are (height, width, channels).
 #pragma once
 
+#include "buffer.h"
 #include "prefetcher.h"
 #include "simd.h"
 

@@ -1,4 +1,4 @@
-// Vectors of floats, in the vector extensions that GCC and Clang share, and aligned memory.
+// Vectors of floats, in the vector extensions that GCC and Clang share.
 #pragma once
 
 #include <algorithm>
@@ -6,8 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
-#include <new>
 
 // The tests set DEPTHJAX_LANES, to run the code of other CPUs' vector widths on this one.
 #ifndef DEPTHJAX_LANES
@@ -83,30 +81,5 @@ ALWAYS_INLINE inline void for_each_vector(Index count, Body body) {
   }
   for (; index < count; ++index) body(index, 0.0f);
 }
-
-// Floats that start on a cache line.
-class Buffer {
- public:
-  // Holds zeros.
-  explicit Buffer(Index size = 0) : Buffer(uninitialised(size)) { clear(); }
-
-  static Buffer uninitialised(Index size) {
-    return Buffer(static_cast<float*>(::operator new(size * sizeof(float), kAlignment)), size);
-  }
-
-  float* data() const { return data_.get(); }
-  void clear() { std::fill_n(data(), size_, 0.0f); }
-
- private:
-  static constexpr std::align_val_t kAlignment{kCacheLine * sizeof(float)};
-  struct Free {
-    void operator()(float* data) const { ::operator delete(data, kAlignment); }
-  };
-
-  Buffer(float* data, Index size) : data_(data), size_(size) {}
-
-  std::unique_ptr<float, Free> data_;
-  Index size_;
-};
 
 }  // namespace depthjax
