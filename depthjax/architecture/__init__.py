@@ -1,4 +1,4 @@
-"""One frozen description of a network, from which its module, shapes and bounds all derive."""
+"""Describes a network without arrays. Its Flax module, shapes and bounds follow from that."""
 
 from depthjax.architecture.counts import operation_count, parameter_count
 from depthjax.architecture.layers import (

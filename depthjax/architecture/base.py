@@ -1,4 +1,4 @@
-"""What each kind of layer must say about itself, and the geometry that several share."""
+"""The base class of the layer descriptions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from typing import ClassVar, Literal
 
 Shape = tuple[int, ...]
 
-# The words in which bounds state their assumptions. Each bound lists those that it covers, so
-# every bound refuses a new one.
+# The kinds of operation in a network. Each bound lists the ones that its proof covers, so a new
+# ingredient is refused by every bound until it is added there.
 Ingredient = Literal[
     "kernels",
     "gains",
@@ -29,17 +29,17 @@ Ingredient = Literal[
 
 @dataclass(frozen=True)
 class Traits:
-    """All that the counts and bounds know of a layer, beside its shapes."""
+    """What the counts and bounds need to know about a layer, apart from its shapes."""
 
     ingredients: tuple[Ingredient, ...]
-    pool_cells: int = 0  # Kabkab's p²
-    window_cells: int = 0  # and g²
+    pool_cells: int = 0  # the cells of a pooling window, which is Kabkab's p²
+    window_cells: int = 0  # the cells of a contrast norm's window, which is g²
 
 
 class BaseLayer(ABC):
-    """By default a layer keeps its input's shape and holds no arrays."""
+    """A layer's description. By default, a layer keeps its input's shape and has no weights."""
 
-    # Each `type` that a config may give it, with the fields which that name fixes.
+    # Maps each `type` by which a config can name this layer to the fields that the name implies.
     types: ClassVar[Mapping[str, Mapping[str, str]]]
     needs_maps: ClassVar[bool] = False
 
@@ -49,19 +49,19 @@ class BaseLayer(ABC):
 
     @property
     def stem(self) -> str:
-        """With a number, this names the layer and its weights."""
+        """The layer's name without its number, such as "conv" for `conv1`."""
         return type(self).__name__.lower()
 
     @property
     def step(self) -> int:
-        """How far apart, on its input, the neighbours of its output lie."""
+        """The stride: how many input pixels lie between neighbouring outputs."""
         return 1
 
     def output(self, shape: Shape) -> Shape:
         return shape
 
     def parameters(self, shape: Shape) -> dict[str, Shape]:
-        """The shape of each trainable array. Kernels have Flax's layout, outputs last."""
+        """Return each trainable array's shape. Kernels have Flax's layout, outputs last."""
         return {}
 
     def _at_least(self, **least: float) -> None:
@@ -70,22 +70,6 @@ class BaseLayer(ABC):
                 raise ValueError(f"{name} must be at least {limit}, not {getattr(self, name)}")
 
 
-def conv_size(side: int, size: int, stride: int, padding: int) -> int:
-    """The side of a convolution's output."""
-    if side + 2 * padding < size:
-        raise ValueError(f"its {size}×{size} filter is larger than the map")
-    return (side + 2 * padding - size) // stride + 1
-
-
-def pool_size(side: int, size: int, stride: int, padding: int, overhang: bool = True) -> int:
-    """The side of a pool's output. Caffe rounds it up, but has no window wholly off the map."""
-    out = (side + 2 * padding - size + (stride - 1) * overhang) // stride + 1
-    if (out - 1) * stride >= side + padding:
-        out -= 1
-    if out < 1:
-        raise ValueError(f"{size}×{size} pooling leaves nothing")
-    return out
-
-
 def by(shape: Shape) -> str:
+    """Format a shape as in "32×32×3"."""
     return "×".join(map(str, shape))

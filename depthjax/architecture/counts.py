@@ -9,7 +9,7 @@ from depthjax.architecture.shapes import Architecture, Placed
 
 
 @dataclass(frozen=True)
-class Stage:
+class ConvStage:
     """What the paper calls a layer: a convolution, with the pooling and LCN that follow it."""
 
     conv: Placed
@@ -18,33 +18,31 @@ class Stage:
     window_cells: int = 0  # g²
 
 
-def stages(architecture: Architecture) -> list[Stage]:
-    """The network's convolutional stages; their number is the paper's depth d."""
-    found: list[Stage] = []
+def stages(architecture: Architecture) -> list[ConvStage]:
+    """Return the convolutional stages. Their number is the paper's depth d."""
+    found: list[ConvStage] = []
     for placed in architecture.placed:
         traits, maps = placed.layer.traits, max(placed.output, placed.input, key=len)
+        positions = math.prod(maps[:2])
         if isinstance(placed.layer, Conv):
-            found.append(Stage(placed, math.prod(maps[:2])))
+            found.append(ConvStage(placed, positions))
         elif found and (traits.pool_cells or traits.window_cells):
             last = found[-1]
             earlier = last.pooled if last.pool_cells or last.window_cells else 0
-            found[-1] = Stage(
-                last.conv,
-                max(earlier, math.prod(maps[:2])),
-                last.pool_cells + traits.pool_cells,
-                last.window_cells + traits.window_cells,
-            )
+            pooled = max(earlier, positions)
+            cells = last.pool_cells + traits.pool_cells, last.window_cells + traits.window_cells
+            found[-1] = ConvStage(last.conv, pooled, *cells)
     return found
 
 
 def parameter_count(architecture: Architecture) -> int:
-    """t, the number of trainable values.
+    """Return t, the number of trainable values.
 
     Args:
         architecture: The network's description.
 
     Returns:
-        The exact count. Batch norm's running statistics are no part of it.
+        The exact count. It leaves out batch norm's running statistics.
 
     Examples:
         >>> from depthjax.architecture import lenet
@@ -57,13 +55,14 @@ def parameter_count(architecture: Architecture) -> int:
 def operation_count(
     architecture: Architecture, form: Literal["output", "printed"] = "output"
 ) -> int:
-    """q = Σ k·o²·(c·n² + k·g² + p²) over the convolutional stages, o being the output side.
+    """Return q = Σ k·o²·(c·n² + k·g² + p²), summed over the convolutional stages.
 
-    The printed form has n − f + 1 for o, which ignores stride and padding.
+    A stage takes c maps of side n to k maps of side o, by filters of side f. Its pool has side p,
+    and its LCN side g. The paper prints n − f + 1 for o, which ignores stride and padding.
 
     Args:
         architecture: The network's description.
-        form: With the maps' real sides, or as printed.
+        form: "output" for the true o, or "printed" for the paper's.
 
     Returns:
         The exact count; 0 for a network without convolutions.
@@ -77,7 +76,7 @@ def operation_count(
 
 
 def operation_terms(architecture: Architecture, form: str = "output") -> list[int]:
-    """The summands of q."""
+    """Return each stage's term of q."""
     if form not in ("output", "printed"):
         raise ValueError(f"form must be 'output' or 'printed', not {form!r}")
     terms = []
@@ -93,12 +92,12 @@ def operation_terms(architecture: Architecture, form: str = "output") -> list[in
 
 
 def exponential_count(architecture: Architecture) -> int:
-    """E, the exponentials in a forward pass: one for each tanh."""
+    """Return E, the number of exponentials in a forward pass. Each tanh takes one."""
     return sum(math.prod(stage.conv.output) for stage in stages(architecture))
 
 
 def step_count(architecture: Architecture) -> int:
-    """T, enough arithmetic and comparison steps for a forward pass with the printed LCN."""
+    """Return T, a bound on the arithmetic steps and comparisons of a pass with the printed LCN."""
     head = sum(p.parameter_count for p in architecture.placed if isinstance(p.layer, Dense))
     total = 2 * head + 2
     for stage in stages(architecture):

@@ -1,4 +1,4 @@
-"""Layer descriptions: frozen, hashable and free of arrays.
+"""The descriptions of layers, which are frozen and hashable, and hold no arrays.
 
 A new kind needs a class here, a place in `Layer`, and its arithmetic in `depthjax.nn.network`.
 """
@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, get_args
 
-from depthjax.architecture.base import BaseLayer, Shape, Traits, by, conv_size, pool_size
+from depthjax.architecture.base import BaseLayer, Shape, Traits, by
 
 # A number is the standard deviation of a normal; "xavier" is Caffe's, uniform in ±sqrt(3/fan_in).
 Init = Literal["lecun", "he", "xavier"] | float
@@ -72,7 +72,9 @@ class Conv(Weighted):
         return self.stride
 
     def output(self, shape: Shape) -> Shape:
-        sides = (conv_size(n, self.size, self.stride, self.padding) for n in shape[:2])
+        if min(shape[:2]) + 2 * self.padding < self.size:
+            raise ValueError(f"its {self.size}×{self.size} filter is larger than the map")
+        sides = ((side + 2 * self.padding - self.size) // self.stride + 1 for side in shape[:2])
         return (*sides, self.features)
 
     def parameters(self, shape: Shape) -> dict[str, Shape]:
@@ -141,7 +143,11 @@ class Pool(BaseLayer):
         return self.stride or self.size
 
     def side(self, side: int) -> int:
-        return pool_size(side, self.size, self.step, self.padding, self.overhang)
+        """Return the output's side. As in Caffe, no window lies wholly off the map."""
+        reach = side + 2 * self.padding - self.size + (self.step - 1 if self.overhang else 0)
+        if reach < 0:
+            raise ValueError(f"{self.size}×{self.size} pooling leaves nothing")
+        return min(reach, side + self.padding - 1) // self.step + 1
 
     def output(self, shape: Shape) -> Shape:
         return (*map(self.side, shape[:2]), shape[2])
@@ -253,11 +259,11 @@ class Dropout(BaseLayer):
 
 @dataclass(frozen=True)
 class Residual(BaseLayer):
-    """The sum of what `layers` give and of their input.
+    """A residual block, which adds its input to the output of `layers`.
 
-    Where the layers change the shape, `shortcut` says how the input follows. "pad" is He's option
-    A: it keeps every stride-th pixel, and adds zero channels, half on each side. "projection" is a
-    strided 1×1 convolution drawn from `init`, with batch norm if the layers have it.
+    Where the layers change the shape, `shortcut` says how the input is made to fit. "pad" is He's
+    option A: it keeps every stride-th pixel, and adds zero channels, half on each side.
+    "projection" is a strided 1×1 convolution drawn from `init`, with batch norm if `layers` has it.
     """
 
     layers: "tuple[Layer, ...]"
@@ -279,7 +285,7 @@ class Residual(BaseLayer):
         return math.prod(layer.step for layer in self.layers)
 
     def shortcut_layers(self, shape: Shape, result: Shape) -> "tuple[Layer, ...]":
-        """Those that take an input of this `shape` to where it can be added to the `result`."""
+        """Return the projection from the block's input `shape` to the shape `result`, if any."""
         if shape == result:
             return ()
         if tuple(-(-side // self.step) for side in shape[:-1]) != result[:-1]:

@@ -1,4 +1,4 @@
-"""The networks of both papers and He's ResNet, for any input that fits and any classes."""
+"""The networks of Kabkab's and Sun's papers, and He's ResNet, for any input shape that fits."""
 
 from dataclasses import replace
 from typing import Literal
@@ -37,8 +37,8 @@ def lcn(
 ) -> Architecture:
     """Kabkab's network with `depth` convolutional layers, every size scaled by `width`.
 
-    The paper gives no padding or pool strides, and unpadded its depth 5 does not fit. With
-    these, a 64×64 input leaves 4×4 maps at every depth from 2, so the head stays the same.
+    The paper gives no padding or pool strides, and without padding its depth 5 does not fit. Ours
+    take a 64×64 input to 4×4 maps at every depth from 2, so the dense layers keep their size.
 
     Args:
         input_shape: An input's height, width and channels.
@@ -47,7 +47,7 @@ def lcn(
         width: Scales the channels and the dense layers.
         dropout: The rate after each of the two dense hidden layers.
         pooling: The kind of every pool.
-        lcn_form: With a square root, or as the paper prints it, without.
+        lcn_form: "root" takes the square root that the paper's formula, "printed", leaves out.
         init: `lecun`, `he`, Caffe's `xavier`, or the deviation of a normal.
 
     Returns:
@@ -89,14 +89,14 @@ def mlp(
     bias: bool = True,
     init: Init = "lecun",
 ) -> Architecture:
-    """`depth` weight layers that share `units` hidden units. Depth 1 is logistic regression.
+    """A perceptron whose hidden layers share `units` units. Depth 1 is logistic regression.
 
     Args:
         input_shape: An input's height, width and channels.
         classes: The number of logits.
         depth: The number of weight layers.
         units: The total of hidden units, shared evenly.
-        activation: That of the hidden units.
+        activation: The hidden units' activation function.
         dropout: The rate after each hidden layer.
         bias: Whether the layers have biases.
         init: `lecun`, `he`, Caffe's `xavier`, or the deviation of a normal.
@@ -166,7 +166,7 @@ def cifar10_quick(input_shape: Shape, classes: int) -> Architecture:
 
 
 def cifar10_full(input_shape: Shape, classes: int) -> Architecture:
-    """Caffe's cifar10_full, which by its error is the network that Sun calls AlexNet.
+    """Caffe's cifar10_full. Its test error suggests that this is what Sun calls AlexNet.
 
     Args:
         input_shape: An input's height, width and channels.
@@ -199,7 +199,7 @@ def resnet(
         classes: The number of logits.
         depth: The number of weight layers, 6n + 2 for n blocks in each of three stages.
         width: Scales the stages' 16, 32 and 64 channels.
-        shortcuts: Without them it is their plain network, which has the same weights.
+        shortcuts: False gives their plain network, which has the same weights.
 
     Returns:
         The description, from which `depthjax.nn.Network` makes a module.

@@ -1,4 +1,4 @@
-"""A network's layers placed on an input, with the name and shape of everything in it."""
+"""A whole network's description, which gives each layer its name and its shapes."""
 
 import math
 from collections import Counter
@@ -41,7 +41,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Architecture:
-    """Layers, the last being the dense output layer, on (height, width, channels) inputs.
+    """A sequence of layers for (height, width, channels) inputs. The last must be `Dense`.
 
     A network that does not fit its input raises `ValueError`, naming the layer.
 
@@ -62,7 +62,7 @@ class Architecture:
             raise ValueError(f"input_shape is (height, width, channels), not {self.input_shape}")
         if not self.layers or not isinstance(self.layers[-1], Dense):
             raise ValueError("the last layer must be Dense, with one feature per class")
-        _ = self.tree
+        _ = self.tree  # raises if a layer does not fit
 
     @cached_property
     def tree(self) -> tuple[Placed, ...]:
@@ -99,7 +99,7 @@ class Architecture:
         join: Callable[[Placed, T, T], T],
         fork: Callable[[T], T] = lambda x: x,
     ) -> T:
-        """Carry `x` from the input to the output, be it a batch or a bound on one.
+        """Carry any value, such as a batch or a bound on its norm, from the input to the output.
 
         `step(placed, x)` takes it through a plain layer. At a residual block, `fork(x)` goes
         through the body, then through the shortcut, and `join(placed, body, shortcut)` adds them.

@@ -21,7 +21,7 @@ class Deferred:
     lowering: Lowering
     stage: Stage = field(default_factory=Stage)
     last_step: int = NOTHING
-    branched_from: "Deferred | None" = None  # wants this stage's activation
+    branched_from: "Deferred | None" = None  # the shortcut, which gets this stage's activation
 
     def restart(self, array: Array) -> "Deferred":
         """Return `array` with no steps, in the same lowering."""
@@ -34,7 +34,10 @@ class Deferred:
         return replace(base, operands=operands, stage=stage, last_step=step)
 
     def branch(self) -> "Deferred":
-        """Prepare for two uses, of which the first computes the steps so far for both."""
+        """Prepare for use by both a residual block's body and its shortcut.
+
+        If no layer is pending, the body's first stage also keeps its activation for the shortcut.
+        """
         if NOTHING < self.last_step < LAYER:
             self.branched_from, self.last_step = self, RELU
         else:

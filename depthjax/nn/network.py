@@ -31,8 +31,8 @@ def apply_layer(placed: Placed, weights: Weights, x: Array, lowering: Lowering) 
 def add_layer(placed: Placed, weights: Weights, x: Deferred) -> Deferred:
     """Defer a layer if a stage has a step for it, and otherwise apply it.
 
-    Batch norm's `weights` include a `mean` and a `var`. Of a residual block, this applies what
-    makes its shortcut fit the sum.
+    Batch norm's `weights` include a `mean` and a `var`. For a residual block, `x` is the shortcut,
+    which is subsampled and padded to the shape of the block's output.
     """
     match layer := placed.layer:
         case layers.Conv():
@@ -98,7 +98,7 @@ class Network(nn.Module):
     """Maps (batch, height, width, channels) inputs to logits.
 
     With `train=True`, dropout needs `rngs={"dropout": key}`, and batch norm needs
-    `mutable=["batch_stats"]`. `through` stands in for `apply_layer` at each layer with a kernel.
+    `mutable=["batch_stats"]`. If given, `through` replaces `apply_layer` at layers with a kernel.
 
     Attributes:
         architecture: The layers. Weights are named after them: `conv1/kernel`, `dense2/bias`.

@@ -22,7 +22,7 @@ NAME, FEATURES = "resnet18", 512
 _REPOSITORY, _FILE = "timm/resnet18.a1_in1k", "model.safetensors"
 MEAN = np.array([[[[0.485, 0.456, 0.406]]]], np.float32)
 DEVIATION = np.array([[[[0.229, 0.224, 0.225]]]], np.float32)
-_BATCH = 16
+_BATCH = 64  # large enough to repay transforming the kernels, which each call does anew
 _PATIENCE_SECONDS = 10
 
 Folded = Mapping[str, Mapping[str, Array]]
@@ -36,22 +36,21 @@ class Backbone:
     weights: Folded = field(repr=False)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """(n, height, width, 1 or 3) bytes, or floats in [0, 1], to (n, 1, 1, 512) float32."""
+        """Map (n, height, width, 1 or 3) bytes, or floats in [0, 1], to (n, 1, 1, 512) floats."""
         images = _checked(np.asarray(images))
         found = np.empty((len(images), 1, 1, FEATURES), np.float32)
         for start in range(0, len(images), _BATCH):
             part = images[start : start + _BATCH]
-            # One shape for every batch: one compilation, and the same bits in any company.
+            # Padding to one shape saves compilations, and keeps an image's bits independent of n.
             batch = np.zeros((_BATCH, *images.shape[1:3], 3), np.float32)
             batch[: len(part)] = part / np.float32(255) if part.dtype == np.uint8 else part
-            found[start : start + _BATCH, 0, 0] = np.asarray(_features(self.weights, batch))[
-                : len(part)
-            ]
+            features = np.asarray(_features(self.weights, batch))
+            found[start : start + _BATCH, 0, 0] = features[: len(part)]
         return found
 
 
 def load(source: str | os.PathLike[str] = NAME) -> Backbone:
-    """The network for "resnet18", or for a folder or file that holds such weights.
+    """Load the weights named "resnet18", or those in a folder or file.
 
     "resnet18" is looked for in `$DEPTHJAX_DATA/resnet18`, then in Hugging Face's cache, and is
     otherwise downloaded.
@@ -63,15 +62,14 @@ def load(source: str | os.PathLike[str] = NAME) -> Backbone:
         content = path.read_bytes()
         tensors = safetensors.numpy.load(content)
     except (OSError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"Cannot read the weights in {path} ({error}). {_by_hand(path.parent)}"
-        ) from None
+        advice = _how_to_fetch(path.parent)
+        raise InputError(f"Cannot read the weights in {path} ({error}). {advice}") from None
     digest = hashlib.sha256(content).hexdigest()[:16]
     return Backbone(f"{NAME}-{digest}", jax.device_put(_fold(tensors, path)))
 
 
 def resnet18(height: int, width: int) -> Architecture:
-    """The ImageNet network of He and others (2016), with PyTorch's padding."""
+    """Describe the ImageNet network of He and others (2016), with PyTorch's padding."""
 
     def normed(features: int, size: int, stride: int) -> tuple[Conv, BatchNorm]:
         return Conv(features, size, stride, size // 2, bias=False), BatchNorm()
@@ -88,7 +86,8 @@ def resnet18(height: int, width: int) -> Architecture:
 @compilation.jit
 def _features(weights: Folded, images: Array) -> Array:
     def step(placed: Placed, x: Deferred) -> Deferred:
-        is_skipped = isinstance(placed.layer, BatchNorm | Dense)  # folded, and ImageNet's classes
+        # Batch norms are folded into the convolutions, and the dense layer is for ImageNet.
+        is_skipped = isinstance(placed.layer, BatchNorm | Dense)
         return x if is_skipped else add_layer(placed, weights.get(placed.name, {}), x)
 
     with jax.default_matmul_precision("highest"):  # or a GPU's features would differ from a CPU's
@@ -110,7 +109,7 @@ def _checked(images: np.ndarray) -> np.ndarray:
 
 
 def _fold(tensors: Mapping[str, np.ndarray], path: Path) -> dict[str, dict[str, np.ndarray]]:
-    """Each convolution's kernel and bias, with its batch norm folded in."""
+    """Return each convolution's kernel and bias, with its batch norm folded in."""
 
     def read(name: str, *shape: int) -> np.ndarray:
         if name not in tensors or tensors[name].shape != shape:
@@ -127,15 +126,14 @@ def _fold(tensors: Mapping[str, np.ndarray], path: Path) -> dict[str, dict[str, 
         folded[placed.name] = {"kernel": kernel.astype("float32", "C"), "bias": np.float32(bias)}
     # A deeper network of the family has all of these, and more blocks between them.
     layers = {name for pair in pairs for name in pair}
-    if extra := [
-        n for n in tensors if n.startswith("layer") and n.rpartition(".")[0] not in layers
-    ]:
+    in_blocks = (name for name in tensors if name.startswith("layer"))
+    if extra := [name for name in in_blocks if name.rpartition(".")[0] not in layers]:
         raise InputError(f"{path} is not a ResNet-18: it also has {min(extra)}.")
     return folded
 
 
 def _timm_names() -> Iterator[tuple[str, str]]:
-    """Each convolution and its batch norm, in the description's order."""
+    """Yield timm's names for each convolution and its batch norm, in the order of execution."""
     yield "conv1", "bn1"
     for stage in range(1, 5):
         for block in (f"layer{stage}.0", f"layer{stage}.1"):
@@ -162,16 +160,15 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     if isinstance(cached := hub.try_to_load_from_cache(_REPOSITORY, _FILE), str):
         return Path(cached)
     try:
-        # Asked first, because the download goes on retrying a server that never answers.
+        # This has a timeout, whereas the download keeps retrying a server that never answers.
         hub.get_hf_file_metadata(hub.hf_hub_url(_REPOSITORY, _FILE), timeout=_PATIENCE_SECONDS)
         return Path(hub.hf_hub_download(_REPOSITORY, _FILE))
     except Exception as error:  # its HTTP client, and so its errors, change between versions
         cause = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
-        raise InputError(
-            f"Cannot download {NAME}'s weights ({cause}). {_by_hand(folder)}"
-        ) from None
+        advice = _how_to_fetch(folder)
+        raise InputError(f"Cannot download {NAME}'s weights ({cause}). {advice}") from None
 
 
-def _by_hand(folder: Path | None) -> str:
+def _how_to_fetch(folder: Path | None) -> str:
     where = folder or f"a folder DIR/{NAME}, and set DEPTHJAX_DATA=DIR"
     return f"Put {_FILE} (47 MB) from https://huggingface.co/{_REPOSITORY} in {where}."

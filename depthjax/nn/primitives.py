@@ -4,6 +4,7 @@ The kernels give a stage's values and gradients. Forward-mode and higher derivat
 stage's definition in JAX, with only its convolution left to the kernels. Whether the kernels can
 run is decided when a program is compiled, so a trace, and a run's id, never depend on it.
 
+`_values` is a stage. Its JVP is `_tangents`, which is linear and whose transpose is `_gradients`.
 A primitive takes and gives a fixed number of arrays, of which an empty one stands for None.
 """
 
@@ -99,12 +100,12 @@ def _with_nones(arrays: Sequence[Any]) -> list[Any]:
 
 
 def _of_some(function: Callable[..., Any], arrays: Sequence[Any], **params: Any) -> Any:
-    """Return a function of a dict that replaces some of the arrays, by their positions."""
+    """Return `function` as a function of only some arrays, given as a dict by their positions."""
     return lambda some: function(*(some.get(i, array) for i, array in enumerate(arrays)), **params)
 
 
 def _primitive(in_jax: Callable[..., list[Array]], has_kernel: bool) -> Primitive:
-    """Make a primitive of a function of arrays, a `lowering` and hashable parameters."""
+    """Make a primitive that `in_jax` defines, given arrays, a `lowering` and hashable options."""
     primitive = Primitive(f"depthjax{in_jax.__name__}")
     primitive.multiple_results = True
     jitted = functools.cache(lambda **p: compilation.jit(functools.partial(primitive.bind, **p)))
@@ -153,9 +154,7 @@ def _primitive(in_jax: Callable[..., list[Array]], has_kernel: bool) -> Primitiv
 
 def _stage(*operands: Array, stage: Stage, lowering: Lowering) -> list[Array]:
     results = compute_in_jax(stage, Operands(*_with_nones(operands)), lowering, _convolve)
-    winners = (
-        np.zeros(0, np.int32) if not stage.max_pool else jnp.zeros_like(results.output, "int32")
-    )
+    winners = jnp.zeros(results.output.shape if stage.max_pool else 0, jnp.int32)
     return _with_empties(results._replace(winners=winners))
 
 

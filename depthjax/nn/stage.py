@@ -65,10 +65,9 @@ def compute_in_jax(
     """Compute a stage in plain JAX. This is the definition that the kernels must agree with."""
     x, dtype = operands.input, operands.input.dtype
     if operands.scale is not None:
-        centred = x - per_channel(operands.centre, x)
-        x = (centred * per_channel(operands.scale, x) + per_channel(operands.offset, x)).astype(
-            dtype
-        )
+        affine = operands.centre, operands.scale, operands.offset
+        centre, scale, offset = (per_channel(values, x) for values in affine)
+        x = ((x - centre) * scale + offset).astype(dtype)
     if operands.shortcut is not None:
         x = x + operands.shortcut
     x = activation = jax.nn.relu(x) if stage.has_relu else x
@@ -122,5 +121,5 @@ def _geometry(layer: Convolution | Pool | LRN | None, shape: Shape, kernel: Any)
 
 
 def per_channel(values: Array, like: Array) -> Array:
-    """Give one value for each channel as many axes as `like` has."""
+    """Add leading axes to one value for each channel, so that it broadcasts against `like`."""
     return jnp.expand_dims(values, tuple(range(like.ndim - 1)))

@@ -2,7 +2,7 @@ import pytest
 from support import golden
 
 from depthjax import architecture as arch
-from depthjax.architecture import base, counts
+from depthjax.architecture import counts
 from depthjax.config import models
 
 
@@ -54,12 +54,12 @@ def check_size(function, given, expected):
 
 @golden("conv_size")
 def test_conv_size_golden(given, expected):
-    check_size(base.conv_size, given, expected)
+    check_size(lambda n, *window: arch.Conv(1, *window).output((n, n, 1))[0], given, expected)
 
 
 @golden("pool_size")
 def test_pool_size_golden(given, expected):
-    check_size(base.pool_size, given, expected)
+    check_size(lambda n, *window: arch.Pool("max", *window).side(n), given, expected)
 
 
 @pytest.mark.parametrize("depth", [2, 4, 8])
