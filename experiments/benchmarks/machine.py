@@ -31,6 +31,11 @@ def timed(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
+def load(name: str) -> dict[str, Any]:
+    path = Path(__file__).with_name(f"{name}.json")
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def save(name: str, results: dict[str, Any]) -> None:
     text = json.dumps(results, indent=1)
     Path(__file__).with_name(f"{name}.json").write_text(f"{text}\n")

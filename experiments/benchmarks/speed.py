@@ -5,6 +5,7 @@
 Both train the same network on the same random data, in memory, with SGD, momentum and weight
 decay. PyTorch's four forms are tried, and its best then alternates with depthjax. depthjax's time
 is all of `execute`, so it also pays for initialising, measuring and storing every run.
+The results replace those of the same networks in speed.json.
 """
 
 import argparse
@@ -35,6 +36,7 @@ NETWORKS: dict[str, tuple[dict[str, Any], tuple[int, ...], int, int, int, int]] 
     "cifar10_quick": ({"name": "cifar10_quick"}, (32, 32, 3), 10, 100, 4, 30),
     "cifar10_full": ({"name": "cifar10_full"}, (32, 32, 3), 10, 100, 4, 30),
     "lcn": ({"name": "lcn", "depth": 3, "width": 0.125}, (64, 64, 1), 2, 32, 4, 150),
+    "lcn_full": ({"name": "lcn", "depth": 3}, (64, 64, 1), 2, 32, 2, 30),
     "resnet": ({"name": "resnet", "depth": 20}, (32, 32, 3), 10, 128, 2, 12),
 }
 ROUNDS = 3
@@ -108,6 +110,7 @@ def compare(name: str, seeds: int | None, peak: float) -> dict[str, Any]:
         "ratio": round(their_time / our_time, 2),
         "ratio_of_each_round": [round(theirs / mine, 2) for mine, theirs in times],
         "compile_seconds": round(cold - our_time, 1),
+        "matmul_gflops": round(peak / 1e9),
         "share_of_matmul_rate": round(rate * operations(architecture, batch) / peak, 2),
         "pytorch_forms": forms,
     }
@@ -124,8 +127,8 @@ if __name__ == "__main__":
     host.keep_freed_memory()  # as the command does; here it helps PyTorch too
     torch.set_num_threads(host.cores())
     peak = matmul_rate()
-    found = {}
-    about = machine.describe("torch") | {"device": DEVICE, "matmul_gflops": round(peak / 1e9)}
+    found = machine.load("speed").get("networks", {})
+    about = machine.describe("torch") | {"device": DEVICE}
     for name in arguments.networks:
         found[name] = compare(name, arguments.seeds, peak)
         machine.save("speed", {"machine": about, "networks": found})
