@@ -118,3 +118,28 @@ class Unusual(nn.Module):
         if training:
             steps.value += 1
         return nn.Dense(self.classes, kernel_init=split)(x)
+
+
+class Tagger(nn.Module):
+    """As in the sequence-tagging example: a transformer whose inputs are a keyword argument."""
+
+    classes: int
+
+    @nn.compact
+    def __call__(self, *, inputs, train):
+        x = nn.Embed(8, 8)(inputs.astype("int32"))
+        attend = nn.MultiHeadDotProductAttention(2, dropout_rate=0.1, deterministic=not train)
+        return nn.Dense(self.classes)((x + attend(nn.LayerNorm()(x))).mean(1))
+
+
+def flat(x):
+    return x.reshape(len(x), -1)
+
+
+def linen_sequential(classes):
+    layers = [flat, nn.Dense(32), nn.BatchNorm(momentum=0.8), nn.Dropout(0.1), nn.Dense(classes)]
+    return nn.Sequential(layers)
+
+
+def nnx_sequential(classes, *, rngs):
+    return nnx.Sequential(flat, nnx.Linear(64, classes, rngs=rngs))

@@ -182,6 +182,7 @@ class Train(Table):
     keep: Annotated[Literal["last", "best"], Lower] = "last"
     l1_limit: Positive | None = None
     precision: Annotated[Literal["float32", "tensorfloat32", "bfloat16"], Lower] = "float32"
+    sam: NonNegative = 0.0
     pac_bayes: PacBayes | None = None
     pick_to_learn: PickToLearn | None = None
 

@@ -1,43 +1,49 @@
-"""From a cell's settings to its training step, tried out before any training."""
+"""Build a cell's training step from its settings, and trace it to find mistakes before training."""
 
 import contextlib
 import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from depthjax import losses
-from depthjax.architecture.shapes import Architecture, Shape
+from depthjax.architecture.shapes import Architecture
 from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.rademacher import links
 from depthjax.config import models, user_code
-from depthjax.config.schema import Settings
-from depthjax.data.dataset import InputKind
+from depthjax.config.schema import OPTIMIZERS, Settings, Train
 from depthjax.data.inputs import InputSpec
 from depthjax.data.preprocess import Scaling
-from depthjax.errors import InputError, in_words
+from depthjax.errors import InputError
 from depthjax.experiment import code_digests, recipe
 from depthjax.experiment.models import described_model, own_model, own_module
+from depthjax.experiment.user_functions import UserFunction
 from depthjax.nn.lowering import Lowering
-from depthjax.store import run_ids
-from depthjax.training import methods
+from depthjax.training import methods, optimizers
 from depthjax.training.layout import bytes_per_seed
-from depthjax.training.model import seed_of
-from depthjax.training.projection import limit_units
-from depthjax.training.step import SeedArgs, TrainStep
+from depthjax.training.model import Classifier, seed_of, tracing
+from depthjax.training.step import SeedArgs, TrainStep, check_loss
 
-# Keys of [train] that are a seed's values, or that the loop attends to.
-_NOT_COMPILED = {"learning_rate", "stop_at_error", "check_every", "keep", *methods.KEYS}
+# Keys of [train] that are traced, or that only the loop and its callbacks use.
+_TRACED = {"learning_rate", "momentum", "weight_decay", "optimizer_args", *methods.KEYS}
+_OF_THE_LOOP = {"epochs", "stop_at_error", "check_every", "eval_every", "keep"}
 
 
 @dataclass(frozen=True)
 class ModelBundle:
-    """A training step, the digests of the user's code in it, and what one seed of it takes."""
+    """A training step, with its count of parameters and the bytes that one seed needs.
+
+    Attributes:
+        architecture: The network, or None for a user's own module.
+        code: The digests of the user's model, loss and optimiser.
+    """
 
     train_step: TrainStep
     architecture: Architecture | None
@@ -47,106 +53,148 @@ class ModelBundle:
 
 
 @dataclass(frozen=True)
-class _Order:
-    """Settings that share a `key` share a compiled step."""
+class _Parts:
+    """What a step is built from. Cells with the same `model` and `key` share one compiled step."""
 
+    model: Classifier
     key: str
-    shape: Shape
-    kind: InputKind
-    classes: int
-    lowering: Lowering
     settings: Settings = field(compare=False)
-    base: Path = field(compare=False)
+    spec: InputSpec = field(compare=False)
+    architecture: Architecture | None = field(compare=False)
+    loss: UserFunction = field(compare=False)
+    optimizer: UserFunction | None = field(compare=False)
 
 
 class Builder:
-    """Users' modules are looked for in `base`."""
+    """Builds the steps of one config, whose own modules are in the folder `base`."""
 
     def __init__(self, base: Path, lowering: Lowering) -> None:
         self._base, self._lowering = base, lowering
-        self._build_own = functools.cache(_build)  # it may be edited before the next config
+        # Users' code is cached for this config only, since it may be edited before the next.
+        self._kept: dict[tuple, Any] = {}
+        self._own_step = functools.cache(_build_step)
 
     def build(self, settings: Settings, spec: InputSpec, classes: int) -> ModelBundle:
-        loss, static = settings.loss, run_ids.essentials(settings)
-        left_out = _NOT_COMPILED | (set() if recipe.follows_length(settings.train) else {"steps"})
-        train = {key: value for key, value in static["train"].items() if key not in left_out}
-        objective = loss.base, loss.args, loss.rademacher > 0, loss.label_smoothing > 0
-        is_ours = models.is_preset(settings.model) and loss.base is None
-        if not isinstance(settings.train.optimizer, str):
-            is_ours, train["optimizer"] = False, id(settings.train.optimizer)
+        """Return the bundle for a cell whose data has these inputs and this many classes."""
         method = methods.method_for(settings)
-        train["method"] = type(method).__name__, method.compiled_options
-        key = json.dumps([static["model"], train, objective, settings.data.augment], default=id)
-        order = _Order(key, spec.shape, spec.kind, classes, self._lowering, settings, self._base)
-        return (_build_ours if is_ours else self._build_own)(order)
-
-
-def _build(order: _Order) -> ModelBundle:
-    method = methods.method_for(order.settings)
-    settings, train, code = order.settings, method.train, {}
-    logits = jax.ShapeDtypeStruct((train.batch_size, order.classes), np.float32)
-    labels = jax.ShapeDtypeStruct((train.batch_size,), np.int32)
-    architecture, base_loss = None, losses.cross_entropy
-    if models.is_preset(settings.model):
-        architecture = models.describe(settings.model, order.shape, order.classes)
-        _check_network(architecture, settings)
-        model = described_model(architecture, order.lowering, train)
-    else:
-        make = user_code.resolve(settings.model.name, order.base, "model.name")
-        with _trying("model.name", order.base):
-            module = own_module(make, order.classes, settings.model.args or {})
-            model = own_model(module, order.shape, train, order.kind)
-            if (found := model.trace.out_avals[0].shape) != logits.shape:
-                raise ValueError(f"logits have shape {found}, not {logits.shape}")
-            code["model"] = code_digests.of_model(model)
-    if settings.loss.base is not None:
-        function = user_code.resolve(settings.loss.base, order.base, "loss.base")
-        base_loss = functools.partial(function, **settings.loss.args)
-        with _trying("loss.base", order.base):
-            if (found := jax.eval_shape(base_loss, logits, labels).shape) != labels.shape:
-                raise ValueError(f"it must give one value per example, {labels.shape}, not {found}")
-            code["loss"] = code_digests.of_loss(base_loss, logits, labels)
-    if not isinstance(settings.train.optimizer, str):
-        with _trying("train.optimizer", order.base):
-            code["optimizer"] = code_digests.of_optimizer(
-                settings.train.optimizer, model.shapes["params"]
+        train, code = method.train, {}
+        architecture, loss, optimizer = None, UserFunction(losses.cross_entropy, {}), None
+        if models.is_preset(settings.model):
+            architecture = models.describe(settings.model, spec.shape, classes)
+            model = described_model(architecture, self._lowering, train)
+        else:
+            key = _as_key(dict(settings.model), repr(spec), train.batch_size, train.precision)
+            model, code["model"] = self._once(
+                ("model", key, classes), lambda: self._own_model(settings, train, spec, classes)
+            )
+        if settings.loss.base is not None:
+            key = _as_key(settings.loss.base, settings.loss.args, train.batch_size, classes)
+            loss, code["loss"] = self._once(
+                ("loss", key), lambda: self._own_loss(settings, train.batch_size, classes)
+            )
+        if settings.train.optimizer not in OPTIMIZERS:
+            key = _as_key(settings.train.optimizer, settings.train.optimizer_args)
+            optimizer, code["optimizer"] = self._once(
+                ("optimizer", key, model), lambda: self._own_optimizer(settings.train, model)
             )
 
-    objective = recipe.Penalised(
-        base_loss,
-        tuple(settings.data.augment),
-        settings.loss.label_smoothing > 0,
-        architecture if settings.loss.rademacher else None,
-    )
-    rule = functools.partial(recipe.optimizer, train, architecture)
-    limit = functools.partial(limit_units, limit=train.l1_limit)
-    plain = TrainStep(model, train.batch_size, objective, rule, constrain=limit)
-    train_step = method.objective(plain)
-    with _trying("model.name", order.base):
-        zeros = np.zeros(order.shape, np.float32)
-        args = SeedArgs(seed_of(0), Scaling(zeros, zeros), recipe.values(settings, 8, 1))
-        memory = bytes_per_seed(train_step, args)
-    parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(model.shapes["params"]))
-    return ModelBundle(train_step, architecture, code, parameters, memory)
+        left_out = _TRACED | _OF_THE_LOOP | (set() if recipe.follows_length(train) else {"steps"})
+        key = _as_key(
+            {name: value for name, value in train if name not in left_out},
+            [type(method).__name__, method.compiled_options, optimizer and optimizer.compiled_args],
+            [settings.loss.base, loss.compiled_args, settings.loss.rademacher > 0],
+            settings.data.augment,
+        )
+        parts = _Parts(model, key, settings, spec, architecture, loss, optimizer)
+        with user_code.importing_from(self._base) if code else contextlib.nullcontext():
+            train_step, memory = (self._own_step if code else _preset_step)(parts)
+        parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(model.shapes["params"]))
+        return ModelBundle(train_step, architecture, code, parameters, memory)
 
+    def _own_model(
+        self, settings: Settings, train: Train, spec: InputSpec, classes: int
+    ) -> tuple[Classifier, str]:
+        make = user_code.resolve(settings.model.name, self._base, "model.name")
+        with self._tracing("model.name"):
+            model = own_model(own_module(make, classes, settings.model.args or {}), spec, train)
+            model.check()
+            if model.classes != classes:
+                raise InputError(
+                    f"it gives {model.classes} logits, but there are {classes} classes."
+                )
+            return model, code_digests.of_model(model)
 
-_build_ours = functools.lru_cache(maxsize=64)(_build)
+    def _own_loss(self, settings: Settings, size: int, classes: int) -> tuple[UserFunction, str]:
+        assert settings.loss.base
+        function = user_code.resolve(settings.loss.base, self._base, "loss.base")
+        loss = UserFunction(function, settings.loss.args)
+        logits = jax.ShapeDtypeStruct((size, classes), np.float32)
+        labels = jax.ShapeDtypeStruct((size,), np.int32)
 
+        def use(bound: Callable[..., Any]) -> Any:
+            return bound(*optax.tree.zeros_like((logits, labels)))
 
-def _check_network(architecture: Architecture, settings: Settings) -> None:
-    if settings.loss.rademacher:
+        with self._tracing("loss.base"):
+            check_loss(loss.given({}), size, classes)
+            digest = code_digests.of_loss(loss.given({}), logits, labels)
+            return loss.with_traced_numbers(use), digest
+
+    def _own_optimizer(self, train: Train, model: Classifier) -> tuple[UserFunction, str]:
+        if train.has_optimizer_function:
+            function = user_code.resolve(train.optimizer, self._base, "train.optimizer")
+            optimizer = UserFunction(function, train.optimizer_args)
+        else:
+            optimizer = UserFunction(lambda learning_rate: train.optimizer, {})
+        params, rates = model.shapes["params"], recipe.schedule(Train(), 1.0)
+
+        def use(bound: Callable[..., Any]) -> Any:
+            return optimizers.trial_step(bound(learning_rate=rates), params)
+
+        with self._tracing("train.optimizer"):
+            jax.eval_shape(lambda: use(optimizer.given({})))
+            digest = code_digests.of_optimizer(optimizer.given({})(learning_rate=rates), params)
+            return optimizer.with_traced_numbers(use), digest
+
+    @contextlib.contextmanager
+    def _tracing(self, key: str) -> Iterator[None]:
         try:
-            links(architecture)
+            with tracing(key), user_code.importing_from(self._base):
+                yield
+        except InputError as error:
+            if key == "model.name" and "integer" in str(error).lower():
+                raise InputError(f'{error} For token ids, set data.inputs = "tokens".') from error
+            raise
+
+    def _once(self, key: tuple, make: Callable[[], Any]) -> Any:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+
+def _as_key(*values: Any) -> str:
+    """Return a cache key for settings. An object from Python counts by its identity."""
+    return json.dumps(values, default=id)
+
+
+def _build_step(parts: _Parts) -> tuple[TrainStep, int]:
+    """Return the training step, and the bytes that one seed of it needs."""
+    settings, method = parts.settings, methods.method_for(parts.settings)
+    regularised = parts.architecture if settings.loss.rademacher else None
+    if regularised:
+        try:
+            links(regularised)
         except NotApplicable as error:
             raise InputError(f"loss.rademacher: the bound does not apply, as {error}.") from None
+    plain = TrainStep(
+        parts.model,
+        method.train.batch_size,
+        recipe.Penalised(parts.loss, tuple(settings.data.augment), regularised),
+        functools.partial(recipe.optimizer, method.train, parts.architecture, parts.optimizer),
+        constrain=functools.partial(optimizers.limit_units, limit=method.train.l1_limit),
+    )
+    train_step, zeros = method.objective(plain), np.zeros(parts.spec.shape, np.float32)
+    args = SeedArgs(seed_of(0), Scaling(zeros, zeros), recipe.values(settings, 8, 1))
+    return train_step, bytes_per_seed(train_step, args)
 
 
-@contextlib.contextmanager
-def _trying(key: str, base: Path) -> Iterator[None]:
-    try:
-        with user_code.importing_from(base):
-            yield
-    except Exception as error:
-        wants_integers = key == "model.name" and "integer" in str(error).lower()
-        hint = ' For token ids, set data.inputs = "tokens".' if wants_integers else ""
-        raise InputError(f"{key} cannot be trained: {in_words(error)}{hint}") from error
+_preset_step = functools.lru_cache(maxsize=64)(_build_step)

@@ -16,6 +16,7 @@ import numpy as np
 import optax
 
 from depthjax import host
+from depthjax.training import optimizers
 from depthjax.training.model import Classifier, seed_of
 
 
@@ -40,10 +41,14 @@ def of_loss(loss: Callable[[Any, Any], Any], logits: Any, labels: Any) -> str:
 
 
 def of_optimizer(rule: optax.GradientTransformation, params: Any) -> str:
-    def both(params: Any, gradients: Any, state: Any) -> Any:
-        return jax.tree.leaves((rule.init(params), rule.update(gradients, state, params)))
+    def both(iterate: Any, gradients: Any, state: Any) -> Any:
+        first, loss = rule.init(iterate), np.float32(1)
+        updated = optimizers.updates_of(rule, state, iterate, gradients, loss, optax.tree.norm)
+        evaluated = optimizers.evaluation_params(state, iterate)
+        return jax.tree.leaves((first, updated, None if evaluated is iterate else evaluated))
 
-    return _digest(both, params, params, jax.eval_shape(rule.init, params))
+    iterate = optimizers.paired_for_lookahead(rule, params)
+    return _digest(both, iterate, params, jax.eval_shape(rule.init, iterate))
 
 
 def _digest(function: Callable[..., Any], *arguments: Any) -> str:

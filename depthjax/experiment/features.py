@@ -1,4 +1,4 @@
-"""How `data.features`, `image_size` and `grey` turn images into a network's examples."""
+"""Turn `data.features`, `image_size` and `grey` into the options with which images are loaded."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ _USUAL_SIDE = 128
 
 
 def feature_options(data: Data, *bases: Path) -> dict[str, Any]:
-    """Those options for `data.load`. A folder of weights counts from the first base that has it."""
+    """Return the options for `data.load`. `data.weights` is looked for in each of `bases`."""
     if not data.features:
         return {"image_size": data.image_size, "grey": data.grey}
     from depthjax.nn import pretrained
@@ -28,7 +28,7 @@ def feature_options(data: Data, *bases: Path) -> dict[str, Any]:
 
 
 def feature_settings(features: str | os.PathLike[str] | None) -> dict[str, str]:
-    """The config keys for `--features`, which is a network's name or a place of its weights."""
+    """Return the config keys for `--features`, which is a network's name or its weights' path."""
     if features is None:
         return {}
     path = Path(features).expanduser()

@@ -25,7 +25,14 @@ from depthjax.training.step import SeedArgs
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`settings` are the cell's, with epochs as steps. Its method may need a `prior` job first."""
+    """One run that is still to be trained, or looked up in a run folder.
+
+    Attributes:
+        settings: The cell's settings, with epochs converted to steps.
+        size: The number of training examples.
+        digests: The hashes of the data and of the user's code, which are part of `id`.
+        prior: The job that has to be trained first, if the training method needs one.
+    """
 
     id: str
     cell: Cell
@@ -58,7 +65,7 @@ class Job:
         return self.method.steps
 
     def start(self, store: RunStore, *, may_test: bool = True) -> tuple[SeedState, InputNorms]:
-        """Return the job's seed at step 0, and the norms of its inputs. `store` has its prior."""
+        """Return the job's seed at step 0, and its inputs' norms. A prior is read from `store`."""
         subset, own, prior = self.subset, self.unseen_by_prior, None
         if self.prior:
             variables, scaling = weights.from_arrays(store.arrays(store.find(self.prior.id)))

@@ -1,4 +1,4 @@
-"""Showing progress: a bar on a terminal, plain lines elsewhere, and TensorBoard if asked."""
+"""Show progress: a bar on a terminal, plain lines elsewhere, and TensorBoard if asked."""
 
 import datetime
 import re
@@ -29,7 +29,7 @@ class Progress:
         self._loggers: dict[Job, TensorBoardLogger] = {}
         self._limits = {job.id: job.steps for job in jobs}
         self._steps: dict[str, int] = {}
-        self._earlier = 0  # steps taken before a resume, which say nothing of the pace
+        self._earlier = 0  # steps taken before a resume, which do not count for the pace
         self._finished, self._lock = 0, threading.Lock()
         self._started = self._last_line = time.monotonic()
         self._bar = progress.Progress(
@@ -62,6 +62,7 @@ class Progress:
             self._earlier += steps
 
     def advanced(self, job: Job, history: np.ndarray, points: Points) -> None:
+        """Show a job's latest losses and curve points."""
         if not len(history):
             return
         if self._root:

@@ -1,4 +1,4 @@
-"""What the [loss] and [train] tables mean: an objective, a schedule and an update rule."""
+"""Turn the [loss] and [train] tables into an objective, a schedule and an optimiser."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike
@@ -15,17 +16,22 @@ from depthjax import bounds, losses
 from depthjax.architecture.layers import Weighted
 from depthjax.architecture.shapes import Architecture
 from depthjax.config.schema import Settings, Train
-from depthjax.training import augmentation
+from depthjax.experiment.user_functions import UserFunction, numbers
+from depthjax.training import augmentation, optimizers
 from depthjax.training.methods import method_for
 from depthjax.training.model import Variables
-from depthjax.training.optimizers import caffe_sgd
 from depthjax.training.step import Batch, Forward
 
 
 class Values(NamedTuple):
-    """The numbers in a recipe. They are arrays, so sweeping them compiles nothing."""
+    """One seed's numbers. They are traced, so runs that differ only in them compile once."""
 
     rate: ArrayLike
+    momentum: ArrayLike
+    one_minus_momentum: ArrayLike  # subtracted in float64, as optax does for a plain number
+    weight_decay: ArrayLike
+    optimizer_args: dict[str, Any]
+    loss_args: dict[str, Any]
     penalty: ArrayLike  # 0 for none, or its place in `losses.PENALTIES`, counted from 1
     weight: ArrayLike
     smoothing: ArrayLike
@@ -36,9 +42,15 @@ class Values(NamedTuple):
 
 
 def values(settings: Settings, size: int, peak: float, prior: Any = None) -> Values:
+    """Return the values of a seed with `size` examples. `prior` is for its training method."""
     loss, method = settings.loss, method_for(settings)
     return Values(
         rate=np.float32(method.train.learning_rate),
+        momentum=np.float32(method.train.momentum),
+        one_minus_momentum=np.float32(1 - method.train.momentum),
+        weight_decay=np.float32(method.train.weight_decay),
+        optimizer_args=numbers(method.train.optimizer_args),
+        loss_args=numbers(loss.args),
         penalty=np.int32(["none", *losses.PENALTIES].index(loss.penalty) if loss.weight else 0),
         weight=np.float32(loss.weight),
         smoothing=np.float32(loss.label_smoothing),
@@ -51,11 +63,10 @@ def values(settings: Settings, size: int, peak: float, prior: Any = None) -> Val
 
 @dataclass(frozen=True)
 class Penalised:
-    """A base loss and the penalties, on an augmented batch."""
+    """The objective of a config: the base loss and the penalties, on an augmented batch."""
 
-    base: Callable[[Array, Array], Array]
+    base: UserFunction
     augment: tuple[str, ...]
-    smoothed: bool
     regularised: Architecture | None  # the network whose Rademacher bound is added
 
     def __call__(
@@ -78,23 +89,27 @@ class Penalised:
         return loss, (logits, changed)
 
     def _each(self, logits: Array, labels: Array, values: Values) -> Array:
+        """Return each example's loss, with its smoothing and its penalty."""
+        loss = self.base.given(values.loss_args)
+
         def base(logits: Array) -> Array:
-            each = self.base(logits, labels)
-            if not self.smoothed:
-                return each
-            uniform = -jax.nn.log_softmax(logits).mean(-1)
-            return (1 - values.smoothing) * each + values.smoothing * uniform
+            return loss(logits, labels).astype(logits.dtype)
+
+        def smoothing(logits: Array) -> Array:
+            return (-jax.nn.log_softmax(logits).mean(-1) - base(logits)) * values.smoothing
 
         def with_penalty(penalty: Callable[[Array, Array], Array], logits: Array) -> Array:
             return base(logits) + losses.weighted(penalty(logits, labels), values.weight)
 
-        # A branch for each, and not a sum with zero weights, keeps the bits of the public losses.
+        # Branches, unlike terms of weight zero, leave the other terms' bits as they are.
         others = (functools.partial(with_penalty, each) for each in losses.PENALTIES.values())
-        return jax.lax.switch(values.penalty, [base, *others], logits)
+        each = jax.lax.switch(values.penalty, [base, *others], logits)
+        is_smoothed = values.smoothing != 0
+        return each + jax.lax.cond(is_smoothed, smoothing, lambda _: jnp.zeros_like(each), logits)
 
 
 def schedule(train: Train, rate: Any) -> optax.Schedule:
-    """The learning rate at each step, counted from 0."""
+    """Return the learning rate as a function of the step, which counts from 0."""
 
     def in_steps(point: float) -> int:
         return round(point * train.steps if point < 1 else point)
@@ -116,38 +131,49 @@ def schedule(train: Train, rate: Any) -> optax.Schedule:
 
 
 def follows_length(train: Train) -> bool:
-    """Whether the rate at a step depends on how many steps there are."""
+    """Return whether the rate at a step depends on how many steps there are."""
     return train.schedule not in ("constant", "inverse") or 0 < train.warmup < 1
 
 
 def optimizer(
-    train: Train, architecture: Architecture | None, values: Values
+    train: Train, architecture: Architecture | None, own: UserFunction | None, values: Values
 ) -> optax.GradientTransformation:
-    """The update rule. Weight decay is added to the gradient, except by AdamW."""
-    rates, decay = schedule(train, values.rate), train.weight_decay
-    mask = _kernels if train.decay == "kernels" else None
-    coupled = optax.add_decayed_weights(decay, mask) if decay else optax.identity()
+    """Return the named optimiser, or else the user's `own`.
+
+    Weight decay is added to the gradient, except by AdamW.
+    """
+    rates, mask = schedule(train, values.rate), _kernels if train.decay == "kernels" else None
+    decay = optax.add_decayed_weights(values.weight_decay, mask)
+    adam = optimizers.scale_by_adam(values.momentum, values.one_minus_momentum)
     match train.optimizer:
         case "caffe_sgd":
             multipliers = _multipliers(architecture)
-            return caffe_sgd(rates, train.momentum, decay, multipliers, spare_vectors=bool(mask))
+            return optimizers.caffe_sgd(
+                rates, values.momentum, values.weight_decay, multipliers, spare_vectors=bool(mask)
+            )
         case "sgd":
-            return optax.chain(coupled, optax.sgd(rates, train.momentum))
+            return optax.chain(decay, optax.sgd(rates, values.momentum))
         case "adam":
-            return optax.chain(coupled, optax.adam(rates, b1=train.momentum))
+            decay = optimizers.add_decayed_weights(values.weight_decay, mask)
+            return optax.chain(decay, adam, optax.scale_by_learning_rate(rates))
         case "adamw":
-            return optax.adamw(rates, b1=train.momentum, weight_decay=decay, mask=mask)
-    return train.optimizer
+            return optax.chain(adam, decay, optax.scale_by_learning_rate(rates))
+    assert own
+    return own.given(values.optimizer_args)(learning_rate=rates)
 
 
 def steps_for(epochs: float, size: int, batch_size: int) -> int:
+    """Return the number of steps that make `epochs` passes over `size` examples."""
     return math.ceil(round(epochs * size / batch_size, 6))
 
 
-_kernels = functools.partial(jax.tree.map, lambda leaf: leaf.ndim > 1)
+def _kernels(params: Any) -> Any:
+    """Return the mask that leaves out biases and the vectors of normalisation layers."""
+    return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
 
 
 def _multipliers(architecture: Architecture | None) -> dict[str, tuple[float, float]]:
+    """Return each array's factors on the rate and on the decay, which `caffe_sgd` takes."""
     found = {}
     for placed in architecture.placed if architecture else ():
         if isinstance(layer := placed.layer, Weighted):

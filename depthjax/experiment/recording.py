@@ -1,4 +1,4 @@
-"""Making a trained seed's record, and measuring a recorded run on a test set."""
+"""Make a trained seed's record, and measure a recorded run on a test set."""
 
 import functools
 import importlib.metadata
@@ -15,6 +15,7 @@ from depthjax.config.cells import plain
 from depthjax.data.preprocess import Scaling
 from depthjax.experiment import probes
 from depthjax.experiment.job import Job
+from depthjax.experiment.models import stored_variables
 from depthjax.experiment.subsets import Subset
 from depthjax.nn.lowering import lowering_used
 from depthjax.store import run_ids, weights
@@ -22,7 +23,7 @@ from depthjax.store.records import Record, TestMetrics
 from depthjax.training import evaluation, sharding
 from depthjax.training.callbacks import kept_variables
 from depthjax.training.loop import SeedState
-from depthjax.training.model import Variables, spoilt
+from depthjax.training.model import Variables, filled_with_nan
 from depthjax.training.step import TrainStep
 
 _CURVE_POINTS = 500
@@ -36,12 +37,13 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
     trained = network.scores({0: subset.examples})[0]
     diverged = seed.status == "diverged" or np.isnan(trained.margins).any()
     if diverged:
-        variables = spoilt(variables)
+        variables = filled_with_nan(variables)
         trained = _scores(job, variables, scaling, subset)
     validation = None if diverged else splits.validation
     arrays = weights.to_arrays(variables, scaling) | {
         "curve": _curve(seed.history),
         "initial_sizes": _initial_sizes(bundle.train_step, seed),
+        "no_examples": subset.device_data.split.images[:0],  # `export` needs their type
         "margins": trained.margins,
         "softmax_margins": trained.softmax_margins,
     }
@@ -97,12 +99,13 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
 
 
 def tested(job: Job, run: Record, arrays: Any, name: str) -> TestMetrics:
+    """Return the run's metrics on the job's test set of this name."""
     subset = job.splits.tests[name]
     labels = subset.labels
     size = {"size": len(subset), "class_sizes": np.bincount(labels).tolist(), "name": name}
     if run.status == "diverged":
         return TestMetrics(**size, error=None, balanced_error=None, wrong=[], wrong_classes=[])
-    scores = _scores(job, *weights.from_arrays(arrays), subset)
+    scores = _scores(job, *stored_variables(job.bundle.train_step.model, run, arrays), subset)
     wrong = np.flatnonzero(scores.wrong)
     return TestMetrics(
         **size,

@@ -1,11 +1,9 @@
-"""From a record back to the data and the model of its job, each checked against what was stored."""
+"""Rebuild a finished run's data and model, and check each against what the run stored."""
 
 import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import flax.linen as nn
 
 from depthjax import host
 from depthjax.config import user_code
@@ -14,17 +12,17 @@ from depthjax.errors import InputError, in_words
 from depthjax.experiment import probes
 from depthjax.experiment.datasets import DatasetCache
 from depthjax.experiment.job import subset
-from depthjax.experiment.models import described_model, own_model, own_module
+from depthjax.experiment.models import described_model, own_model, own_module, stored_variables
 from depthjax.experiment.subsets import Splits, Subset
 from depthjax.nn.lowering import default_lowering
 from depthjax.store import trust, weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record
-from depthjax.training import evaluation
+from depthjax.training import adapters, evaluation
 from depthjax.training.methods import method_for
-from depthjax.training.model import Classifier, FromNNX
+from depthjax.training.model import Classifier
 
-_COMPARED = 64  # training examples, whose margins stand in for the probe that format 1 lacks
+_COMPARED = 64  # training examples whose margins are compared, if a run stored no probe
 
 
 class Reloader:
@@ -36,7 +34,7 @@ class Reloader:
         self._models: dict[tuple, Classifier] = {}
 
     def part(self, record: Record, split: str) -> Subset:
-        """One of the three splits, as the run had it."""
+        """Return the "train", "validation" or "test" examples, as the run had them."""
         if split not in ("train", "validation", "test"):
             raise InputError(f'split is {split!r}, but should be "train", "validation" or "test".')
         splits = self._splits(record)
@@ -52,7 +50,7 @@ class Reloader:
         return splits.test
 
     def test_set(self, record: Record, name: str, key: str) -> Subset:
-        """The run's own, or a `test_on` set. Its key tells that it is as it was."""
+        """Return the run's own test set or a `test_on` set, if its digest is still `key`."""
         if (own := self.part(record, "test")).key == key:
             return own
         others = [] if name == f"{record.settings.data.source}:test" else [name]
@@ -69,11 +67,10 @@ class Reloader:
         raise InputError(f"Cannot give back the test set {name}. {failure}")
 
     def model(self, record: Record, arrays: Any, module: Any = None) -> Classifier:
-        """A user's own comes from the folder's copy of their code, or else from where it was."""
+        """Return the run's model. Users' code comes from the folder's copy, or the original."""
         train, name = method_for(record.settings).train, str(record.settings.model.name)
         if module is not None:
-            linen = module if isinstance(module, nn.Module) else FromNNX(module)
-            model = own_model(linen, record.input_shape, train, record.preprocessor.spec.kind)
+            model = own_model(adapters.as_linen(module), record.preprocessor.spec, train)
             self._verify(model, record, arrays, "The given module")
             return model
         if architecture := weights.architecture(record):
@@ -101,13 +98,11 @@ class Reloader:
                 module = own_module(make, len(record.classes), model.args or {})
             except Exception as error:
                 raise InputError(f"{model.name} raised {in_words(error)}") from error
-            self._models[key] = own_model(
-                module, record.input_shape, train, record.preprocessor.spec.kind
-            )
+            self._models[key] = own_model(module, record.preprocessor.spec, train)
         return self._models[key]
 
     def _verify(self, model: Classifier, record: Record, arrays: Any, name: str) -> None:
-        variables, scaling = weights.from_arrays(arrays)
+        """Raise an error unless the model gives the logits that were stored with the run."""
         try:
             examples = (
                 None if "probe" in arrays else self.part(record, "train")[:_COMPARED].examples
@@ -117,6 +112,7 @@ class Reloader:
             return
         changed = f"{name} has changed since the run {record.run_id} was trained"
         try:
+            variables, scaling = stored_variables(model, record, arrays)
             if examples is None:
                 found = probes.logits(model, variables, scaling, record.preprocessor.spec)
             else:
@@ -145,7 +141,7 @@ class Reloader:
         )
 
     def _places(self, record: Record) -> Iterator[tuple[Data, Path]]:
-        """Where the source was; and, for a project that has moved, where its path now leads."""
+        """Yield the places to try: where the source was, and where its written path now leads."""
         data = record.settings.data
         written = self._sources.get(data.source, {"source": data.source})
         given = data.model_dump(exclude_defaults=True, exclude={"source"})
@@ -160,7 +156,7 @@ class Reloader:
 
     @functools.cached_property
     def bases(self) -> list[Path]:
-        """Format 1 did not store where its config was."""
+        """The folders that the config's relative paths may count from, most likely first."""
         stored = [
             Path(base, within)
             for manifest in self.folder.manifests()

@@ -1,4 +1,4 @@
-"""Training and testing whatever a run folder lacks of some jobs, safely beside other processes."""
+"""Train and test the jobs that a run folder lacks. Other processes may share the folder."""
 
 import contextlib
 import functools
@@ -31,7 +31,12 @@ from depthjax.training.trainer import SeedGroup, Trainer
 
 
 class Executor:
-    """`config_folder` goes into the records, and `on_curves` is called when a curve has grown."""
+    """Finishes jobs in a run folder.
+
+    Attributes:
+        config_folder: Where the folder keeps the config and the user's code. Each record names it.
+        on_curves: Called whenever a learning curve has grown.
+    """
 
     def __init__(
         self,
@@ -49,8 +54,8 @@ class Executor:
     ) -> None:
         """Finish `jobs`. One that fails is recorded as failed, and the rest go on.
 
-        On any interruption the running seeds are saved before it is passed on. Running out of
-        `seconds` is one, and raises `TimeoutError`.
+        On an interruption, the running seeds are saved before the exception is passed on. The
+        same happens after `seconds`, with a `TimeoutError`.
         """
         if priors := [job.prior for job in jobs if job.prior]:
             self.execute(priors, test=False, seconds=seconds)
@@ -77,6 +82,7 @@ class Executor:
             self.store.tidy(job.id)
 
     def is_done(self, job: Job, *, test: bool = True) -> bool:
+        """Return whether the job is trained and, if `test` is set, also tested and audited."""
         record = self.trained(job)
         return bool(record) and not (test and (self._untested(job, record) or self._unaudited(job)))
 
@@ -190,13 +196,14 @@ class JobGroup(SeedGroup):
     def opened(self) -> Iterator[None]:
         with contextlib.ExitStack() as locks:
             self._unrecorded = [job for job in self.jobs if self._claim(job, locks)]
+            # A context manager must yield once, so a failure to start is caught on its own.
             with self.executor.recording_failures(self._unrecorded, self.progress):
                 self.seeds = [self._start(job) for job in self._unrecorded]
             self._saved = time.monotonic()
             with self.executor.recording_failures(self._unrecorded, self.progress):
                 with self._writer:
                     yield
-                self._is_writing()
+                self._is_writing()  # raises the error of a write that failed
         self.seeds, self._running = [], {}  # frees their weights
 
     def is_checkpoint_due(self) -> bool:

@@ -42,6 +42,7 @@ class DeviceData:
         return found
 
     def whole(self) -> "Subset":
+        """Return the subset that holds every row."""
         return Subset(self, np.arange(len(self.split)))
 
 
@@ -62,11 +63,9 @@ class Subset:
 
     @property
     def labels(self) -> np.ndarray:
-        return (
-            self.device_data.split.labels[self.rows]
-            if self.noisy_labels is None
-            else self.noisy_labels
-        )
+        if self.noisy_labels is not None:
+            return self.noisy_labels
+        return self.device_data.split.labels[self.rows]
 
     @property
     def groups(self) -> np.ndarray | None:
@@ -84,6 +83,7 @@ class Subset:
 
     @cached_property
     def key(self) -> str:
+        """A hash of the split's content and of these rows."""
         rows = self.rows.astype("<i8").tobytes()
         return hashlib.sha256(self.device_data.split.digest.encode() + rows).hexdigest()[:16]
 
@@ -93,6 +93,7 @@ class Subset:
         return (stored.values if as_codes and isinstance(stored, OneHotRows) else stored)[self.rows]
 
     def copied(self) -> Split:
+        """Return these rows as a split of their own."""
         return replace(self.device_data.split.take(self.rows), labels=self.labels)
 
 

@@ -1,4 +1,4 @@
-"""Bringing a trained seed back from its run folder."""
+"""Load a finished run from its folder, to predict with it, study it or export it."""
 
 import json
 import os
@@ -22,14 +22,16 @@ from depthjax.data.sources import load, short_name
 from depthjax.data.spelling import header_key
 from depthjax.errors import InputError
 from depthjax.experiment import probes, restore
+from depthjax.experiment.exporting import exported
 from depthjax.experiment.features import feature_options
-from depthjax.store import files, weights
+from depthjax.experiment.models import stored_variables
+from depthjax.store import files
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record
 from depthjax.training import evaluation, sharding
 from depthjax.training.methods import method_for
 from depthjax.training.model import Classifier, Variables, seed_of
-from depthjax.training.projection import limit_units
+from depthjax.training.optimizers import limit_units
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +45,10 @@ class Trained:
 
     variables: Variables = field(repr=False)
     stored: Record = field(repr=False)
-    model: Classifier = field(repr=False)
+    classifier: Classifier = field(repr=False)
     scaling: preprocess.Scaling = field(repr=False)
     _initial_sizes: np.ndarray | None = field(repr=False)
+    _no_examples: np.ndarray | None = field(repr=False)  # an empty array of the examples' type
     _reloader: restore.Reloader = field(repr=False)
 
     def __repr__(self) -> str:
@@ -53,8 +56,8 @@ class Trained:
 
     @property
     def module(self) -> nn.Module:
-        """As a Linen module, also if it was written with NNX."""
-        return self.model.module
+        """The model as a Linen module, also if it was written with NNX."""
+        return self.classifier.module
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -63,6 +66,7 @@ class Trained:
 
     @cached_property
     def record(self) -> dict[str, Any]:
+        """The run's settings, versions and measurements, as its record file holds them."""
         return json.loads(files.sealed(self.stored))
 
     @cached_property
@@ -70,7 +74,7 @@ class Trained:
         """The network's variables before its first step, drawn again from its seed."""
         run = self.stored
         limit = method_for(run.settings).train.l1_limit
-        drawn = sharding.initial_variables(self.model, seed_of(run.seed, run.fold))
+        drawn = sharding.initial_variables(self.classifier, seed_of(run.seed, run.fold))
         variables = jax.device_get(drawn | {"params": limit_units(drawn["params"], limit)})
         expected = self._initial_sizes
         if expected is not None and not probes.agree(probes.sizes(variables), expected):
@@ -78,10 +82,28 @@ class Trained:
                 f"The initial weights of the run {run.run_id} cannot be drawn again: its model's "
                 f"code, or a library, has changed. It was trained with {run.versions}."
             )
-        return variables
+        return self.classifier.with_own_keys(variables)
+
+    def model(self) -> Any:
+        """Return the model in evaluation mode: an NNX module if it was one, else a bound Linen one.
+
+        It takes preprocessed examples: `run.model()(run.inputs(images))` gives their logits.
+        """
+        return self.classifier.bind(self.variables)
+
+    def export(self) -> jax.export.Exported:
+        """Return a function from examples to logits that needs only JAX, on a CPU, GPU or TPU.
+
+        It takes a batch of any size, with the shape and type of `data("test").images`, and
+        includes `data.preprocess`. Its `serialize()` gives bytes for `jax.export.deserialize`.
+        """
+        like = self.data("train").images if self._no_examples is None else self._no_examples
+        example = jax.ShapeDtypeStruct(self.stored.input_shape, like.dtype)
+        equalize = "equalize" in self.stored.settings.data.preprocess
+        return exported(self.classifier, self.variables, self.scaling, example, equalize)
 
     def data(self, split: str) -> Split:
-        """The "train", "validation" or "test" examples, loaded again and checked by their digest.
+        """Load the "train", "validation" or "test" examples again, and check their digest.
 
         They are as `predict` takes them. Training examples are in the seed's order, and have the
         labels that were trained on, with any noise.
@@ -89,7 +111,7 @@ class Trained:
         return self._reloader.part(self.stored, split).copied()
 
     def read(self, source: Any, **options: Any) -> Dataset:
-        """Another source, with or without labels, whose examples are as `predict` takes them.
+        """Load another source, with or without labels, in the form that `predict` takes.
 
         It is read as the run's own was: with that label column, crop and padding, at that size,
         and through its features or its table's encoding. `options` of `data.load` replace those.
@@ -100,7 +122,7 @@ class Trained:
         return densely(self.stored.preprocessor.apply(dataset, short_name(source)))
 
     def labels_of(self, classes: Sequence[str]) -> list[int]:
-        """The index of each of another source's classes, or −1 if this run does not know it."""
+        """Return this run's index for each of another source's classes, or −1 if it has none."""
         return labels.indices(classes, self.classes, self._reading["classes"])
 
     def predict(self, images: ArrayLike) -> np.ndarray:
@@ -108,14 +130,16 @@ class Trained:
         return self.logits(images).argmax(-1)
 
     def logits(self, images: ArrayLike) -> np.ndarray:
-        return evaluation.logits(self.model, self.variables, self.scaling, self.as_stored(images))
+        """Return the logits of each example, in evaluation mode."""
+        stored = self.as_stored(images)
+        return evaluation.logits(self.classifier, self.variables, self.scaling, stored)
 
     def inputs(self, images: ArrayLike) -> jax.Array:
-        """What the module takes: brought to the training size and colour, then preprocessed."""
-        return self.model.prepare(jax.device_put(self.as_stored(images)), self.scaling)
+        """Return what the module takes: examples of the training size and colour, preprocessed."""
+        return self.classifier.prepare(jax.device_put(self.as_stored(images)), self.scaling)
 
     def as_stored(self, images: ArrayLike) -> np.ndarray:
-        """As the training examples were stored, which is before `scaling`."""
+        """Return examples in the form in which training stored its own, before `scaling`."""
         preprocessor, data = self.stored.preprocessor, self.stored.settings.data
         if preprocessor.table.columns and isinstance(images, pd.DataFrame):
             names = {header_key(column.name) for column in preprocessor.table.columns}
@@ -134,7 +158,7 @@ class Trained:
 
     @cached_property
     def _reading(self) -> dict[str, Any]:
-        """How the run's own source was read. Format 1 has only the keys under [data]."""
+        """The options with which the run's own source was read."""
         return dict(self.stored.settings.data) | (self.stored.source or {})
 
     @cached_property
@@ -170,7 +194,7 @@ def load_run(
         trust_code: Whether to import code that you have not run, such as a colleague's.
 
     Returns:
-        The network, with `predict`, `logits`, `data`, `read`, `variables` and
+        The network, with `predict`, `logits`, `model`, `export`, `data`, `read`, `variables` and
         `initial_variables`.
 
     Raises:
@@ -191,9 +215,11 @@ def load_run(
 
 
 def loaded(reloader: restore.Reloader, record: Record, module: Any = None) -> Trained:
+    """Return the run of this record, with a reloader that other runs may share."""
     if record.status == "diverged":
         raise InputError(f"The run {record.run_id} diverged, so it has no weights to predict with.")
     arrays = reloader.folder.runs.arrays(record)
-    variables, scaling = weights.from_arrays(arrays)
     model = reloader.model(record, arrays, module)
-    return Trained(variables, record, model, scaling, arrays.get("initial_sizes"), reloader)
+    variables, scaling = stored_variables(model, record, arrays)
+    extras = arrays.get("initial_sizes"), arrays.get("no_examples")
+    return Trained(model.with_own_keys(variables), record, model, scaling, *extras, reloader)

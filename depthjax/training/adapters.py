@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -38,7 +39,7 @@ def as_linen(module: Any) -> nn.Module:
 
 def takes_rngs(function: Callable[..., Any]) -> bool:
     """Return whether a function or class takes `rngs`, as one that builds an NNX module does."""
-    return "rngs" in _parameters(function)
+    return "rngs" in parameters_of(function)
 
 
 class FromLinen(nn.Module):
@@ -91,6 +92,14 @@ class FromNNX(nn.Module):
             for name, value in kept[collection].items():
                 self.put_variable(collection, name, value)
         return logits
+
+    @nn.nowrap
+    def with_own_keys(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """Give list items their integer keys back, which `nnx.update` needs."""
+        from flax import nnx
+
+        own = jax.eval_shape(lambda: _collections(self.make(nnx.Rngs(0))))
+        return {name: _with_keys_of(own[name], tree) for name, tree in variables.items()}
 
     @nn.nowrap
     def build(self, rngs: Any, variables: Mapping[str, Any], train: bool) -> Any:
@@ -156,24 +165,27 @@ def _call(module: Any, inputs: Array, arguments: Mapping[str, Any]) -> Any:
 
 def _inputs_keyword(module: Any) -> str | None:
     """Return the name of the module's first argument, if it cannot be passed by position."""
-    first = next(iter(_parameters(module.__call__).values()))
+    first = next(iter(parameters_of(module.__call__).values()))
     return first.name if first.kind is first.KEYWORD_ONLY else None
 
 
 def _flags_for(call: Callable[..., Any], train: bool) -> dict[str, Any]:
     """Return the arguments that set the mode. Bare `**kwargs` get `train`, except in Flax's own."""
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in _parameters(call).values())
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters_of(call).values())
     is_users = not call.__module__.startswith("flax.")
     return _named_flags(call, train) or ({"train": train} if takes_any and is_users else {})
 
 
 def _named_flags(function: Callable[..., Any], train: bool) -> dict[str, bool]:
-    return {name: _FLAGS[name] == train for name in _parameters(function) if name in _FLAGS}
+    return {name: _FLAGS[name] == train for name in parameters_of(function) if name in _FLAGS}
 
 
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    called = function.__init__ if inspect.isclass(function) else function  # NNX hides a class's
-    return inspect.signature(called).parameters
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Return the parameters of a function or of a class's constructor, also through a partial."""
+    given = function if isinstance(function, functools.partial) else functools.partial(function)
+    if inspect.isclass(given.func):  # an NNX class hides its constructor's signature
+        given = functools.partial(given.func.__init__, None, *given.args, **given.keywords)
+    return inspect.signature(given).parameters
 
 
 def _fields(module: nn.Module) -> dict[str, dataclasses.Field[Any]]:
@@ -195,6 +207,8 @@ def _named(tree: Any) -> Any:
 
 
 def _with_keys_of(like: Any, named: Any) -> Any:
+    """Return the values of `named`, whose keys may have become strings, under those of `like`."""
     if not isinstance(like, dict):
         return named
-    return {key: _with_keys_of(branch, named[str(key)]) for key, branch in like.items()}
+    by_name = {str(key): branch for key, branch in named.items()}
+    return {key: _with_keys_of(branch, by_name[str(key)]) for key, branch in like.items()}

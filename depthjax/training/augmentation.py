@@ -1,4 +1,4 @@
-"""Random changes to a batch of inputs. What moves in from outside an image is zero."""
+"""Random changes to a batch of inputs. Pixels that move in from outside an image are zero."""
 
 from collections.abc import Callable, Collection
 
@@ -10,13 +10,13 @@ from jaxtyping import Array, PRNGKeyArray
 
 
 def flip(images: Array, key: PRNGKeyArray) -> Array:
-    """Mirror half of them."""
+    """Mirror each image from left to right, with probability one half."""
     mirrored = jax.random.bernoulli(key, shape=(len(images), 1, 1, 1))
     return jnp.where(mirrored, images[:, :, ::-1], images)
 
 
 def shift(images: Array, key: PRNGKeyArray) -> Array:
-    """Move each by up to an eighth."""
+    """Move each image by up to an eighth of its height and width."""
     down, across = (max(1, side // 8) for side in images.shape[1:3])
     padded = jnp.pad(images, ((0, 0), (down, down), (across, across), (0, 0)))
     limits = jnp.array([[2 * down + 1, 2 * across + 1, 1]])
@@ -25,7 +25,7 @@ def shift(images: Array, key: PRNGKeyArray) -> Array:
 
 
 def affine(images: Array, key: PRNGKeyArray) -> Array:
-    """Turn each by up to 0.2 rad, scale it by 10%, shear it by 0.15, and move it by 1/14."""
+    """Rotate each image by up to 0.2 rad, scale it by 10%, shear it by 0.15, move it by 1/14."""
     height, width = images.shape[1:3]
     down, across = jnp.indices((height, width), images.dtype)
     down, across = down - (height - 1) / 2, across - (width - 1) / 2
@@ -55,13 +55,14 @@ def cutout(images: Array, key: PRNGKeyArray) -> Array:
     return jnp.where(down[:, :, None, None] & across[:, None, :, None], 0, images)
 
 
-# Each one's place is its random stream, so a new one goes at the end.
+# The position of each picks its random stream. Add new ones at the end, or old results change.
 OF_IMAGES: dict[str, Callable[[Array, PRNGKeyArray], Array]] = {
     step.__name__: step for step in (flip, shift, affine, cutout)
 }
 
 
 def augmented(images: Array, key: PRNGKeyArray, steps: Collection[str]) -> Array:
+    """Apply the named changes, always in the order of `OF_IMAGES`."""
     for stream, (name, step) in enumerate(OF_IMAGES.items()):
         if name in steps:
             images = step(images, jax.random.fold_in(key, stream))
@@ -69,8 +70,10 @@ def augmented(images: Array, key: PRNGKeyArray, steps: Collection[str]) -> Array
 
 
 def mixup(inputs: Array, labels: Array, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
-    """Blend each with the one before it. Also gives that one's label and share, which is uniform
-    up to a half: Beta(1, 1), with the larger part taken as the example's own."""
+    """Blend each input with the one before it. Also return that one's label and its share.
+
+    The share is uniform up to a half. That is Beta(1, 1), with the larger part as the input's own.
+    """
     shares = jax.random.uniform(key, (len(inputs),), inputs.dtype, 0, 0.5)
     spread = shares.reshape(-1, *[1] * (inputs.ndim - 1))
     return (1 - spread) * inputs + spread * jnp.roll(inputs, 1, 0), jnp.roll(labels, 1), shares

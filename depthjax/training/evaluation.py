@@ -1,4 +1,4 @@
-"""Evaluating networks on many examples, in batches that the devices take without the host."""
+"""Evaluate networks on many examples. The batches stay on the devices until the last is done."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -85,6 +85,7 @@ class Evaluator:
 
     @staticmethod
     def one(model: Classifier, variables: Variables, fitted: Any) -> "Evaluator":
+        """Return the evaluator of a single network, which is in slot 0."""
         return Evaluator(model, Layout(), *sharding.stack([(variables, fitted)], Layout()))
 
     @property
@@ -94,8 +95,7 @@ class Evaluator:
         return self.model.batch.shape[0] * (8 if is_idle else 1)
 
     def logits(self, wanted: Mapping[int, Examples]) -> dict[int, np.ndarray]:
-        classes = self.model.trace.out_avals[0].shape[1]
-        found = self._collect(wanted, "logits", (self.batch_size, classes))
+        found = self._collect(wanted, "logits", (self.batch_size, self.model.classes))
         return {slot: np.concatenate(found[slot])[: len(e.rows)] for slot, e in wanted.items()}
 
     def scores(self, wanted: Mapping[int, Examples]) -> dict[int, Scores]:
@@ -136,7 +136,7 @@ class Evaluator:
         """Return results of shape (slots, batches, *shape), with one transfer each way."""
         layout, size = self.layout.placement, self.batch_size
         count = math.ceil(max(len(examples.rows) for examples in wanted.values()) / size)
-        front = layout.width, 1 << (count - 1).bit_length()  # few shapes, few compilations
+        front = layout.width, 1 << (count - 1).bit_length()  # a power of 2 compiles less often
         rows = np.zeros((*front, size), np.int32)
         labels = np.full_like(rows, _PADDING)
         for slot, examples in wanted.items():
@@ -162,6 +162,7 @@ class Evaluator:
 
 
 def scores(model: Classifier, variables: Variables, fitted: Any, examples: Examples) -> Scores:
+    """Return one network's scores on examples that are already on the device."""
     return Evaluator.one(model, variables, fitted).scores({0: examples})[0]
 
 
@@ -173,11 +174,12 @@ def logits(model: Classifier, variables: Variables, fitted: Any, stored: np.ndar
         batch = stored[np.minimum(np.arange(start, start + size), len(stored) - 1)]
         sent = sharding.send((batch[None], np.zeros((1, size), np.int32)), network.layout)
         found.append(evaluate(network.variables, network.fitted, *sent)["logits"])
-        jax.block_until_ready(found[-2:-1])  # a batch ahead, and no more
+        jax.block_until_ready(found[-2:-1])  # keeps at most two batches on the device
     return np.concatenate(jax.device_get(found), axis=1)[0, : len(stored)]
 
 
-# Three programs, so that the network is compiled once for sets of every size.
+# Gathering, evaluating and keeping are compiled apart, so that the network itself is compiled once
+# for sets of every size.
 
 
 @sharding.cached

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 
 from depthjax import host
 from depthjax.training.step import SeedArgs, TrainStep
@@ -89,16 +88,13 @@ def device_bytes() -> float:
 
 def bytes_per_seed(train_step: TrainStep, args: SeedArgs) -> int:
     """Estimate one seed's memory by tracing a step, which also raises if it cannot run."""
-    example = train_step.model.batch
-    stored = jax.ShapeDtypeStruct((train_step.batch_size, *example.shape[1:]), example.dtype)
-    labels = jax.ShapeDtypeStruct((train_step.batch_size,), jnp.int32)
 
     def residuals(state: Any, stored: Any, labels: Any) -> Any:
         params = state.variables["params"]
         return jax.vjp(lambda p: train_step.loss(p, state, args, stored, labels)[0], params)[1]
 
     state = jax.eval_shape(train_step.init, args)
-    kept = jax.eval_shape(residuals, state, stored, labels)
+    kept = jax.eval_shape(residuals, state, *train_step.batch_shapes)
     # The state is on the device and on the host; gradients match the weights and the residuals.
     return 2 * _bytes(state) + _bytes(state.variables) + 2 * _bytes(kept)
 

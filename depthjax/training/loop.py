@@ -94,12 +94,14 @@ class SeedState:
         return next((each for each in self.callbacks if isinstance(each, kind)), None)
 
     def checkpoint(self) -> Checkpoint:
+        """Return its state as last fetched, with its history and its callbacks' states."""
         states = {
             type(each).__name__: each.state._asdict() for each in self.callbacks if each.state
         }
         return Checkpoint(self.state, self.history, states)
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Go back to a checkpoint."""
         self.state, self.history, self.status = checkpoint.state, checkpoint.history, None
         for callback in self.callbacks:
             if saved := checkpoint.callbacks.get(type(callback).__name__):
@@ -170,7 +172,7 @@ class SeedBatch:
                 self._shrink()
 
     def fetch(self, seeds: Sequence[SeedState]) -> None:
-        """Copy these seeds' states to the host. Unless they have finished, be in sync first."""
+        """Copy these seeds' states to the host. For active seeds, `is_in_sync` must hold."""
         for seed in seeds:
             seed.state = sharding.fetch(self.state, self._slots[seed], self.layout)
 
@@ -240,6 +242,7 @@ class SeedBatch:
         self._in_flight.append(_Dispatch(count, slots, results))
 
     def _next_batches(self, slots: Mapping[SeedState, int]) -> sharding.Batches:
+        """Draw the rows of each seed's next chunk of batches, and send them to the devices."""
         size, width, chunk = self.train_step.batch_size, self.layout.width, self.layout.chunk
         batches = sharding.Batches(
             np.zeros(width, np.int32), *np.zeros((2, width, chunk, size), np.int32)
@@ -294,5 +297,6 @@ class SeedBatch:
 
 
 def _steps_to_pause(seed: SeedState, until: float) -> float:
+    """Return the number of steps to the seed's next callback, or to its end."""
     to_callbacks = (each.every - seed.taken % each.every for each in seed.callbacks)
     return min([seed.steps - seed.taken, until - seed.taken, *to_callbacks])

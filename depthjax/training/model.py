@@ -17,19 +17,19 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from depthjax.errors import InputError, in_words
 from depthjax.nn.network import Network
 from depthjax.training import adapters
-from depthjax.training.adapters import FromNNX, takes_rngs  # noqa: F401
 
 Variables = dict[str, Any]
 
 
 def seed_key(seed: ArrayLike, stream: int) -> PRNGKeyArray:
-    """Return a key: 0 for the weights, 1 for the steps, 2 for certificates, 3 for the optimiser."""
+    """Return a stream's key: 0 is for the weights, 1 the steps, 2 certificates, 3 the optimiser."""
     number, fold = jnp.asarray(seed)
     key = jax.random.key(number, impl="threefry2x32")
     return jax.random.fold_in(jax.random.fold_in(key, fold), stream)
 
 
 def seed_of(number: int, fold: int | None = None) -> np.ndarray:
+    """Return a seed and its fold as the one array that compiled functions take."""
     return np.array([number, fold or 0], np.uint32)
 
 
@@ -40,9 +40,6 @@ def filled_with_nan(variables: Variables) -> Variables:
         return np.full_like(leaf, np.nan if jnp.issubdtype(leaf.dtype, jnp.inexact) else 0)
 
     return jax.tree.map(blank, variables)
-
-
-spoilt = filled_with_nan
 
 
 def as_array(leaf: Any) -> Array:
@@ -113,6 +110,11 @@ class Classifier:
             module = adapters.FromLinen(lambda: self.module)
         return module.bind(variables, rngs={"params": jax.random.key(0)})
 
+    def with_own_keys(self, variables: Variables) -> Variables:
+        """Return the variables as users get them. Only an NNX module's keys change."""
+        is_nnx = isinstance(self.module, adapters.FromNNX)
+        return self.module.with_own_keys(variables) if is_nnx else variables
+
     def check(self) -> None:
         """Trace the module in evaluation mode, and raise an error if it cannot be trained."""
         params = jax.tree.leaves_with_path(self.shapes.get("params"))
@@ -130,6 +132,11 @@ class Classifier:
                 f"it gives logits of shape {logits.shape} for inputs of shape {self.batch.shape}. "
                 "It should give a row for each example, with a column for each class."
             )
+
+    @property
+    def classes(self) -> int:
+        """The number of logits for each example."""
+        return self.trace.out_avals[0].shape[1]
 
     @cached_property
     def shapes(self) -> Variables:

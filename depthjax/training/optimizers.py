@@ -1,4 +1,4 @@
-"""Running any optax optimiser by optax's conventions, and Caffe's update rule."""
+"""Run any optax optimiser by optax's conventions. Also the update rules that optax lacks."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from optax import contrib
 
 from depthjax.errors import InputError
@@ -55,7 +56,9 @@ def init(
             leaf = jax.random.fold_in(leaf, jax.random.bits(key))
         return as_array(leaf)
 
-    iterate = _paired_for_lookahead(optimizer, params)
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(f"it gives {optimizer!r:.60}, which is not an optax optimiser.")
+    iterate = paired_for_lookahead(optimizer, params)
     inner = jax.tree.map(seeded, optimizer.init(iterate))
     if _states(inner, contrib.DifferentiallyPrivateAggregateState):
         raise InputError("DP-SGD needs each example's gradient, but it would get the batch's mean.")
@@ -83,7 +86,18 @@ def update(
     inner = in_types_of(state.inner, inner)
     if state.iterate is None:
         return iterate, OptimizerState(inner, None)
-    return constrain(_evaluation_params(inner, iterate)), OptimizerState(inner, iterate)
+    return constrain(evaluation_params(inner, iterate)), OptimizerState(inner, iterate)
+
+
+def trial_step(optimizer: optax.GradientTransformation, shapes: Params) -> Any:
+    """Take a step from zeros within a loop, as training does. Tracing it shows any mistake."""
+    zeros, norm = optax.tree.zeros_like(shapes), optax.tree.norm
+
+    def step(carry: tuple[Params, OptimizerState], _: None) -> Any:
+        params, state = carry
+        return update(optimizer, state, params, zeros, jnp.ones(()), norm, lambda new: new), None
+
+    return lax.scan(step, (zeros, init(optimizer, zeros, jax.random.key(0))), length=1)
 
 
 def updates_of(
@@ -91,7 +105,7 @@ def updates_of(
     state: optax.OptState,
     params: Params,
     grads: Params,
-    value: Array,
+    value: ArrayLike,
     value_fn: Callable[[Params], Array],
 ) -> tuple[optax.Updates, optax.OptState]:
     """Call `optimizer.update` with as many of optax's extra arguments as it accepts."""
@@ -111,7 +125,7 @@ def updates_of(
     raise next((error for error in failures if "nexpected keyword" not in str(error)), failures[0])
 
 
-def _paired_for_lookahead(optimizer: optax.GradientTransformation, params: Params) -> Params:
+def paired_for_lookahead(optimizer: optax.GradientTransformation, params: Params) -> Params:
     """Return fast and slow weights if the optimiser is `optax.lookahead`, or else `params`."""
     pair = optax.LookaheadParams.init_synced(params)
     with contextlib.suppress(Exception):  # an optimiser that labels the parameters refuses a pair
@@ -120,7 +134,7 @@ def _paired_for_lookahead(optimizer: optax.GradientTransformation, params: Param
     return params
 
 
-def _evaluation_params(state: optax.OptState, iterate: Params) -> Params:
+def evaluation_params(state: optax.OptState, iterate: Params) -> Params:
     """Return the weights at which optax says that this optimiser is to be evaluated."""
 
     def averaged(own: contrib.ScheduleFreeState, params: Params) -> Params:
@@ -146,10 +160,44 @@ def _states(state: optax.OptState, kind: Any) -> list[Any]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
+def add_decayed_weights(decay: ArrayLike, mask: Any) -> optax.GradientTransformation:
+    """Return `optax.add_decayed_weights` for a traced `decay`, which at 0 changes no bit.
+
+    Merely adding zeros would change which later products the compiler fuses with their sums.
+    """
+    rule = optax.add_decayed_weights(decay, mask)
+
+    def add(grads: Any, state: Any, params: Params = None) -> Any:
+        def decayed() -> Any:
+            return optax.tree.cast_like(rule.update(grads, state, params)[0], grads)
+
+        return lax.cond(decay != 0, decayed, lambda: grads), state
+
+    return optax.GradientTransformation(rule.init, add)
+
+
+def scale_by_adam(b1: ArrayLike, one_minus_b1: ArrayLike) -> optax.GradientTransformation:
+    """Return `optax.scale_by_adam` for a traced `b1`, with the bits that a plain number gives.
+
+    optax would subtract a traced `b1` from 1 in float32, which rounds differently.
+    """
+
+    def scale(grads: Any, state: Any, params: Params = None) -> Any:
+        count = optax.safe_increment(state.count)
+        mu = jax.tree.map(lambda g, old: one_minus_b1 * g + b1 * old, grads, state.mu)
+        nu = optax.tree.update_moment_per_elem_norm(grads, state.nu, 0.999, 2)
+        means = optax.tree.bias_correction(mu, b1, count)
+        squares = optax.tree.bias_correction(nu, 0.999, count)
+        updates = jax.tree.map(lambda m, v: m / (jnp.sqrt(v) + 1e-8), means, squares)
+        return updates, optax.ScaleByAdamState(count, mu, nu)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, scale)
+
+
 def caffe_sgd(
     rates: optax.Schedule,
-    momentum: float,
-    decay: float,
+    momentum: ArrayLike,
+    decay: ArrayLike,
     multipliers: dict[str, tuple[float, float]],
     *,
     spare_vectors: bool = False,
@@ -174,3 +222,32 @@ def caffe_sgd(
         optax.scale_by_learning_rate(rates),
         optax.trace(momentum),
     )
+
+
+def limit_units(params: Params, limit: float | None) -> Params:
+    """Apply Sun's limit: project each unit's weights, in every `kernel`, onto an ℓ₁ ball."""
+
+    def project(path: Any, weights: Array) -> Array:
+        names = [entry.key for entry in path if hasattr(entry, "key")]  # also through Flax's boxes
+        if limit is None or names[-1] != "kernel":
+            return weights
+        return _onto_ball(weights.reshape(-1, weights.shape[-1]), limit).reshape(weights.shape)
+
+    return jax.tree.map_with_path(project, params)
+
+
+def _onto_ball(columns: Array, radius: float) -> Array:
+    """Project each column by Michelot's method. It takes a few passes, and avoids a slow sort."""
+    sizes = jnp.abs(columns)
+
+    def threshold(below: Array) -> Array:
+        kept = sizes > below[None]
+        return jnp.maximum(below, (sizes.sum(0, where=kept) - radius) / kept.sum(0).clip(1))
+
+    zero = jnp.zeros_like(sizes[0])
+    _, cut = lax.while_loop(
+        lambda pair: (pair[1] > pair[0]).any(),
+        lambda pair: (pair[1], threshold(pair[1])),
+        (zero, threshold(zero)),
+    )
+    return jnp.sign(columns) * jnp.maximum(sizes - cut[None], 0)

@@ -47,6 +47,7 @@ class Compiled:
             mapped = jax.shard_map(
                 mapped, mesh=_mesh(layout), in_specs=specs, out_specs=P("seeds"), check_vma=False
             )
+        mapped.__name__ = function.__name__  # for profiles and compilation logs
         is_quick = not optimise and jax.default_backend() == "cpu"
         self.jitted = compilation.jit(
             mapped,
@@ -85,6 +86,7 @@ class Batches(NamedTuple):
 
 
 def initial_state(train_step: TrainStep, args: SeedArgs, layout: Layout) -> State:
+    """Return the stacked state of new seeds."""
     drawn = _compiled_init(train_step.model, layout.placement)(args.seed)
     return _compiled_begin(train_step, layout.placement)(drawn, args)
 

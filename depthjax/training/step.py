@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from depthjax.analysis.correctness import is_wrong
+from depthjax.errors import InputError
 from depthjax.training import optimizers
 from depthjax.training.model import Classifier, Variables, seed_key
 
@@ -43,6 +44,14 @@ Forward = Callable[[Variables, Array], tuple[Array, Variables]]
 Objective = Callable[[Forward, Variables, Batch, Any], tuple[Array, tuple[Array, Variables]]]
 
 
+def check_loss(loss: PerExampleLoss, size: int, classes: int) -> None:
+    """Trace a loss, and raise an error unless it gives one value for each of `size` examples."""
+    logits = jax.ShapeDtypeStruct((size, classes), jnp.float32)
+    found = jax.eval_shape(loss, logits, jax.ShapeDtypeStruct((size,), jnp.int32))
+    if (shape := getattr(found, "shape", None)) != (size,):
+        raise InputError(f"it must give one value for each example, {(size,)}, not {shape}.")
+
+
 @dataclass(frozen=True, eq=False)
 class TrainStep:
     """Everything that is compiled into a training step.
@@ -72,10 +81,19 @@ class TrainStep:
 
         return TrainStep(model, model.batch.shape[0], objective, lambda _: optimizer)
 
+    @property
+    def batch_shapes(self) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
+        """The shapes and types of a training batch's examples and labels."""
+        example, size = self.model.batch, self.batch_size
+        stored = jax.ShapeDtypeStruct((size, *example.shape[1:]), example.dtype)
+        return stored, jax.ShapeDtypeStruct((size,), jnp.int32)
+
     def init(self, args: SeedArgs) -> State:
+        """Return a seed's state before its first step."""
         return self.begin(self.model.init(args.seed), args)
 
     def begin(self, drawn: Variables, args: SeedArgs) -> State:
+        """Return that state, given the variables that the module has drawn."""
         variables = self.start(drawn, args.values)
         params = self.constrain(variables["params"])
         opt_state = self.init_optimizer(params, args)
@@ -89,6 +107,7 @@ class TrainStep:
     def loss(
         self, params: Any, state: State, args: SeedArgs, stored: Array, labels: Array
     ) -> tuple[Array, tuple[Array, Variables]]:
+        """Return a batch's objective at `params`, with its logits and the new statistics."""
         key = jax.random.fold_in(seed_key(args.seed, 1), state.taken)
         forward = functools.partial(self.model.forward, jax.random.fold_in(key, 1))
         batch = Batch(self.model.prepare(stored, args.fitted), labels, key)

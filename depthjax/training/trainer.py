@@ -67,7 +67,7 @@ class Trainer:
         """Train every seed to its end, or to step `until`, and leave its state on the host.
 
         On an error or an interruption, the other groups are stopped and saved before it is passed
-        on. Running out of `seconds` is such an interruption, and raises `TimeoutError`.
+        on. The same happens after `seconds`, with a `TimeoutError`.
         """
         fit = min((group.seeds_that_fit // group.layout.per_device for group in groups), default=1)
         self._stop.clear()

@@ -1,10 +1,7 @@
 """The trainer's interfaces: precision, callbacks and training methods."""
 
-from dataclasses import replace
-
 import jax
 import numpy as np
-import optax
 import pytest
 from support import jobs_of, tiny
 
@@ -23,7 +20,7 @@ def first_step(train_step, seed):
     ("precision", "products"), [("float32", "HIGHEST"), ("tensorfloat32", "HIGH")]
 )
 def test_an_optimisers_own_products_have_the_precision_asked_for(precision, products):
-    (job,) = jobs_of(tiny(train={"optimizer": optax.contrib.muon(0.01), "precision": precision}))
+    (job,) = jobs_of(tiny(train={"optimizer": "optax.contrib:muon", "precision": precision}))
     train_step = job.bundle.train_step
     text = jax.jit(train_step.step).lower(*first_step(train_step, job.start(None)[0])).as_text()
     lines = [line for line in text.splitlines() if "dot_general" in line]
@@ -44,27 +41,6 @@ def test_a_seed_restored_from_a_checkpoint_repeats_its_callbacks_exactly():
     Trainer().train(groups)
     assert curve_points(seed) == points and len(points) == 18
     jax.tree.map(np.testing.assert_array_equal, seed.callback(KeepBest).state, best)
-
-
-def test_an_objective_can_take_a_second_gradient():
-    """A method such as SAM needs to wrap the plain objective, and nothing else."""
-    (job,) = jobs_of(tiny(train={"optimizer": "sgd", "momentum": 0, "learning_rate": 1}))
-    plain = job.bundle.train_step
-    state, *rest = first_step(plain, job.start(None)[0])
-
-    def uphill(forward, variables, *given):
-        def at(params):
-            return plain.objective(forward, variables | {"params": params}, *given)
-
-        slope, _ = jax.lax.stop_gradient(jax.grad(at, has_aux=True)(variables["params"]))
-        return at(optax.tree.add(variables["params"], slope))
-
-    params = state.variables["params"]
-    gradient = jax.jit(jax.grad(lambda params: plain.loss(params, state, *rest)[0]))
-    expected = optax.tree.sub(params, gradient(optax.tree.add(params, gradient(params))))
-    found, _ = jax.jit(replace(plain, objective=uphill).step)(state, *rest)
-    for one, other in zip(*map(jax.tree.leaves, (found.variables, expected)), strict=True):
-        np.testing.assert_allclose(one, other, atol=1e-6)
 
 
 def test_two_methods_at_once_are_refused(train):

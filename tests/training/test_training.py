@@ -18,7 +18,7 @@ from depthjax.config.schema import Train
 from depthjax.data import load
 from depthjax.experiment import recipe
 from depthjax.training import augmentation, optimizers
-from depthjax.training.projection import limit_units
+from depthjax.training.optimizers import limit_units
 from depthjax.training.step import Batch
 
 
@@ -167,7 +167,8 @@ def test_label_smoothing_is_optaxs_and_mixup_weighs_both_labels():
 @pytest.mark.parametrize("decay", ["all", "kernels"])
 def test_weight_decay_can_spare_biases_and_normalisation(name, decay):
     params = {"kernel": np.ones((2, 2), "f4"), "scale": np.ones(2, "f4")}
-    train = Train(optimizer=name, weight_decay=0.1, decay=decay)
-    rule = recipe.optimizer(train, None, recipe.Values(0.1, *[None] * 6))
+    train = {"optimizer": name, "weight_decay": 0.1, "decay": decay}
+    settings = read_config(tiny(train=train)).cells[0].settings
+    rule = recipe.optimizer(settings.train, None, None, recipe.values(settings, 1, 1))
     updates, _ = rule.update(jax.tree.map(np.zeros_like, params), rule.init(params), params)
     assert updates["kernel"].max() < 0 and (updates["scale"].max() < 0) == (decay == "all")

@@ -87,7 +87,7 @@ def predict(
     stored = trained.as_stored(examples.images)
 
     def logits_of(network: Trained) -> np.ndarray:
-        return evaluation.logits(network.model, network.variables, network.scaling, stored)
+        return evaluation.logits(network.classifier, network.variables, network.scaling, stored)
 
     logits, fitted = logits_of(trained), _calibrated(trained, store, notes)
     votes = [logits.argmax(1)]

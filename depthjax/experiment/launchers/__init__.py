@@ -1,4 +1,4 @@
-"""Running shares of a sweep as jobs, on Slurm or on this machine."""
+"""Run shares of a sweep as jobs, on Slurm or on this machine."""
 
 import importlib.util
 from collections.abc import Callable, Sequence

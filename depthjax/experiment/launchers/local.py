@@ -1,7 +1,7 @@
 """Jobs as processes on this machine, each with GPUs of its own.
 
-submitit's local executor cannot serve: it starts every job at once on the same card, runs `setup`
-in a shell that swallows signals, and kills a job one second after Ctrl-C.
+submitit's local executor is not used, because it starts every job at once on the same card, runs
+`setup` in a shell that swallows signals, and kills a job one second after Ctrl-C.
 """
 
 import contextlib
@@ -23,6 +23,8 @@ _CALL = "import pathlib, pickle, sys; pickle.loads(pathlib.Path(sys.argv[1]).rea
 
 
 class LocalJobs:
+    """Starts each job as soon as its GPUs are free, and restarts one that asks to be requeued."""
+
     def __init__(self, jobs: Sequence[Resumable], cluster: Cluster, logs: Path) -> None:
         import cloudpickle
 

@@ -16,6 +16,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds between looks at the queue
 
 
 class SlurmJobs:
+    """Submits the jobs as one array, and watches the queue until they have ended."""
+
     def __init__(self, jobs: Sequence[Resumable], cluster: Cluster, logs: Path) -> None:
         import submitit
 
@@ -74,14 +76,8 @@ class SlurmJobs:
 
     def _gone(self) -> list[Any]:
         """Return the jobs that have left the queue. submitit's own `sacct` needs accounting."""
-        command = [
-            "squeue",
-            *self.where,
-            f"--user={os.getuid()}",
-            "--all",
-            "--array",
-            "--format=%i",
-        ]
+        options = f"--user={os.getuid()}", "--all", "--array", "--format=%i"
+        command = ["squeue", *self.where, *options]
         unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
         try:
             queue = subprocess.check_output(command, env=unfiltered, text=True).split()

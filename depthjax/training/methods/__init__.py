@@ -1,6 +1,7 @@
 """Training methods. Each is one module here, named after its key in the [train] table.
 
-A module defines a subclass of `Method`, and gives it the name `METHOD`.
+To add one, write a module whose `METHOD` is a subclass of `Method`, and add its key to `Train` in
+config/schema.py. The method is used whenever that key is set.
 """
 
 import importlib
@@ -46,9 +47,9 @@ class Method:
         return 0
 
     def prepare(self, prior: Any) -> Any:
-        """Return one seed's `values.method`, given the plain run's parameters or None.
+        """Return the arrays that `objective` gets as `values.method`. They are traced.
 
-        These are arguments of the compiled step, so sweeping them compiles nothing.
+        `prior` holds the parameters of the plain run that was trained first, or is None.
         """
         return None
 
@@ -57,6 +58,7 @@ class Method:
         return plain
 
     def callbacks(self, seed: SeedState, train_step: TrainStep) -> list[Callback]:
+        """Return the method's own callbacks for a seed that is about to start."""
         return []
 
     def finalise(self, seed: SeedState, train_step: TrainStep) -> dict[str, Any]:
@@ -69,7 +71,7 @@ def method_for(settings: Settings) -> Method:
     keys = [key for key in KEYS if getattr(settings.train, key)]
     if len(keys) > 1:
         raise InputError(
-            f"train.{keys[0]} cannot be used with [train.{keys[1]}]: they are two ways to train."
+            f"train.{keys[0]} cannot be used with train.{keys[1]}: they are two ways to train."
         )
     kind = importlib.import_module(f"{__name__}.{keys[0]}").METHOD if keys else Method
     return kind(settings)

@@ -112,10 +112,8 @@ class Posterior:
 
     def start(self, variables: Variables, values: Any) -> Variables:
         """Return the variables of a posterior that equals the prior."""
-        prior, log_prior_std = (
-            values.method or variables["params"],
-            math.log(self.options.prior_std),
-        )
+        prior = values.method or variables["params"]
+        log_prior_std = math.log(self.options.prior_std)
         log_std = jax.tree.map(lambda leaf: jnp.full_like(leaf, log_prior_std), prior)
         return {"params": prior | {"log_std": log_std}, "prior": prior}
 
@@ -133,6 +131,7 @@ class Posterior:
         return bound, (logits, {})
 
     def kl(self, variables: Variables) -> Array:
+        """Return the KL divergence of the posterior from the prior."""
         params, prior_std = variables["params"], self.options.prior_std
         terms = [
             bounds.gaussian_kl(
