@@ -16,6 +16,7 @@ from depthjax import limits
 from depthjax.config import keys, sweeps
 from depthjax.config.cells import Cell
 from depthjax.config.schema import Metric, Setup
+from depthjax.config.unused import unused_keys
 from depthjax.errors import InputError
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -38,6 +39,15 @@ class Config:
     @property
     def cells(self) -> list[Cell]:
         return list(self.candidates)
+
+    @property
+    def conditional(self) -> list[str]:
+        """The swept keys that have no effect in some cells, and therefore no label there."""
+        return [
+            key
+            for key in self.swept
+            if any(c.labels[key] is None and key in unused_keys(c.settings) for c in self.cells)
+        ]
 
     @property
     def metric(self) -> Metric:

@@ -6,10 +6,11 @@ from depthjax.config.schema import OPTIMIZERS, Settings
 
 _SCHEDULE = ("learning_rate", "schedule", "rate_factor", "power", "milestones", "warmup")
 _OPTIMIZER = ("momentum", "weight_decay", "decay")
+_HIDDEN = ("model.units", "model.activation", "model.dropout")  # of an mlp's hidden layers
 
 # These lose their effect at one end of another key's range. Their cells keep their labels there,
 # so that each curve against the other key starts from that end.
-AT_END_OF_RANGE = frozenset({"loss.penalty", "model.units", "model.activation"})
+AT_END_OF_RANGE = frozenset({"loss.penalty", *_HIDDEN})
 
 
 def unused_keys(settings: Settings) -> dict[str, str]:
@@ -22,7 +23,7 @@ def _causes(settings: Settings) -> Iterator[tuple[str, list[str]]]:
     if data.folds:
         yield "data.folds", ["data.holdout"]
     if model.name == "mlp" and model.depth == 1:
-        yield "model.depth", ["model.units", "model.activation"]
+        yield "model.depth", list(_HIDDEN)
     if loss.penalty == "none":
         yield "loss.penalty", ["loss.weight"]
     if loss.weight == 0:

@@ -92,6 +92,7 @@ class Publisher:
             config=plain(config.written),
             varied=config.varied,
             swept=config.swept,
+            conditional=config.conditional,
             tuned=config.tuned,
             planned=len(self.plan.jobs),
             skipped=self.plan.skipped,

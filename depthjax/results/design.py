@@ -36,6 +36,7 @@ class Design:
             for listing in sorted([*manifest.runs, *manifest.trials], key=lambda x: x.cell)
         }
         self.swept = manifest.swept
+        self._conditional = {WEIGHT, *manifest.conditional}  # None is comparable with any value
         self.in_cases = [key for key in manifest.varied if key not in self.swept]
         factor_keys = {key: [key] for key in self.swept}
         if self.in_cases:
@@ -54,7 +55,10 @@ class Design:
     def first_levels(self) -> Levels:
         """Return the default baseline, which is the first value of each factor."""
         return {
-            factor: next((v for v in values.values() if v is not None or factor != WEIGHT), None)
+            factor: next(
+                (v for v in values.values() if v is not None or factor not in self._conditional),
+                None,
+            )
             for factor, values in self.factors.items()
         }
 
@@ -86,7 +90,8 @@ class Design:
 
     def pairs(self, levels: Levels) -> Iterator[tuple[int, int]]:
         """Yield each cell with each baseline: a cell that has `levels` and is otherwise like it."""
-        rest = [values for key, values in self.factors.items() if key not in (*levels, WEIGHT)]
+        free = {*levels, *self._conditional}
+        rest = [values for key, values in self.factors.items() if key not in free]
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for cell in self.labels:
             alike[tuple(values[cell] for values in rest)].append(cell)
@@ -102,7 +107,7 @@ class Design:
             factor
             for factor, values in self.factors.items()
             if values[one] != values[other]
-            and (factor != WEIGHT or None not in (values[one], values[other]))
+            and (factor not in self._conditional or None not in (values[one], values[other]))
         ]
 
     def cell_name(self, cell: int) -> str:

@@ -193,7 +193,8 @@ class Manifest(Stored):
     config: dict[str, Any]  # by dotted keys
     varied: list[str]
     swept: list[str]  # the varied keys that vary independently; the rest move together, as cases
-    tuned: list[str]  # by any case
+    conditional: list[str] = []  # the swept keys whose label is None where they have no effect
+    tuned: list[str]  # the keys that any case tunes
     planned: int
     skipped: list[Skipped]
     runs: list[Listing]

@@ -221,6 +221,17 @@ def test_a_key_without_effect_in_some_cells_is_not_reported_for_them():
     assert labels == [("constant", None), ("step", 0.1), ("step", 0.5)]
 
 
+def test_a_cell_that_does_not_use_a_key_is_compared_with_each_of_its_values(cli, tmp_path):
+    sweep = {"train.schedule": ["constant", "step"], "train.rate_factor": [0.1, 0.5]}
+    config = write_config(tmp_path, tiny(seeds=2, sweep=sweep))
+    rows = as_json(cli("run", config, "--no-report", "--json"))["comparisons"]
+    assert [(row["cell"][-3:], row["against"][-3:]) for row in rows] == [
+        ("0.1", "ant"),
+        ("0.5", "ant"),
+        ("0.5", "0.1"),
+    ]
+
+
 def test_a_key_that_is_fixed_or_that_set_makes_idle_gets_a_note(cli, tmp_path):
     config = tiny(loss={"penalty": "margin"}, train={"power": 2}, sweep={"loss.weight": [1, 2]})
     path = write_config(tmp_path, config)
