@@ -8,6 +8,7 @@ from . import nn as nn
 from .analysis.extrapolation import extrapolate as extrapolate
 from .commands.advise import advise as advise
 from .commands.certify import certify as certify
+from .commands.compare import compare as compare
 from .commands.load_report import load_report as load_report
 from .commands.measure import measure as measure
 from .commands.predict import predict as predict

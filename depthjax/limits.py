@@ -6,6 +6,7 @@ from depthjax.errors import InputError
 
 SEEDS, CELLS, RUNS, LAYERS = 10_000, 10_000, 100_000, 2_000
 TABLE_ROWS, TABLE_COLUMNS = 1_000_000, 10_000
+PREDICTIONS = 10_000_000  # in one .npz file that `compare` reads
 FLOAT = 3e38  # numbers are trained with in float32
 ARGUMENTS = ("model.args", "loss.args", "train.optimizer_args")  # the user's own, so unlimited
 KEYS = {

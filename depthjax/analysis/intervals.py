@@ -16,6 +16,10 @@ from depthjax.analysis.sampling import Sample, SamplingError, sampling_error
 Limits = tuple[float, float]
 ERROR, DIFFERENCE, POSITIVE, ANY = (0.0, 1.0), (-1.0, 1.0), (0.0, math.inf), (-math.inf, math.inf)
 LEAST_UNITS = 3  # with two seeds or folds, an interval is 13 standard errors to each side
+FIXED_MODELS = (
+    "A method with one seed is taken as one fixed model. Its interval counts the test examples, "
+    "but not what another seed would change."
+)
 
 
 class Observed(NamedTuple):

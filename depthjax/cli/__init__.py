@@ -16,6 +16,7 @@ __all__ = ["main"]
 _COMMANDS = (
     "run",
     "report",
+    "compare",
     "data",
     "bounds",
     "divergence",

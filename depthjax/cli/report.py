@@ -41,10 +41,10 @@ def report(
             examples=examples,
             trust_code=trust_code,
         )
-    show(answer, as_json, _print_report)
+    show(answer, as_json, print_report)
 
 
-def _print_report(answer: Answer) -> None:
+def print_report(answer: Answer) -> None:
     print_cells(answer)
     say(f"Wrote {answer['report']}")
 

@@ -101,20 +101,16 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
 def tested(job: Job, run: Record, arrays: Any, name: str) -> TestMetrics:
     """Return the run's metrics on the job's test set of this name."""
     subset = job.splits.tests[name]
-    labels = subset.labels
-    size = {"size": len(subset), "class_sizes": np.bincount(labels).tolist(), "name": name}
     if run.status == "diverged":
-        return TestMetrics(**size, error=None, balanced_error=None, wrong=[], wrong_classes=[])
+        return TestMetrics.of(subset.labels, None, None, subset.groups, name=name)
     scores = _scores(job, *stored_variables(job.bundle.train_step.model, run, arrays), subset)
-    wrong = np.flatnonzero(scores.wrong)
-    return TestMetrics(
-        **size,
-        error=scores.error,
-        balanced_error=np.mean([scores.wrong[labels == c].mean() for c in np.unique(labels)]),
-        wrong=wrong.tolist(),
-        wrong_classes=labels[wrong].tolist(),
-        predictions=scores.predictions[wrong].tolist(),
-        confidences=scores.confidences[wrong].astype(float).round(4).tolist(),
+    return TestMetrics.of(
+        subset.labels,
+        scores.wrong,
+        scores.predictions,
+        subset.groups,
+        name=name,
+        confidences=scores.confidences[scores.wrong].astype(float).round(4).tolist(),
         loss=scores.loss,
         calibration_error=calibration_error(scores.confidences, ~scores.wrong),
     )

@@ -121,11 +121,10 @@ class Executor:
                     progress.finished(job, "failed")
 
     def _untested(self, job: Job, record: Record | None) -> list[str]:
-        def is_sound(key: str) -> bool:  # format 1 has no error where a logit was NaN
-            found = self.store.test(job.id, key)
-            return bool(
-                found and record and (found.error is not None or record.status == "diverged")
-            )
+        def is_sound(key: str) -> bool:  # older files may lack the groups, or the error after a NaN
+            if not (record and (found := self.store.test(job.id, key))):
+                return False
+            return found.groups != [] and (found.error is not None or record.status == "diverged")
 
         return [name for name, part in job.splits.tests.items() if not is_sound(part.key)]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from depthjax.analysis.cautions import Caution
-from depthjax.analysis.intervals import LEAST_UNITS
+from depthjax.analysis.intervals import FIXED_MODELS, LEAST_UNITS
 from depthjax.results import gathering
 from depthjax.results.table import Results
 
@@ -36,10 +36,8 @@ def notices(results: Results, cells: list[dict[str, Any]]) -> list[str]:
             "may be missing. Run the config again to store them; nothing is retrained."
         )
     if manifest.imported and (results.runs.groupby("cell").run_id.nunique() == 1).any():
-        found.append(
-            "A method with one seed is taken as one fixed model. Its interval counts the test "
-            "examples, but not what another seed would change."
-        )
+        found.append(FIXED_MODELS)
+    found += manifest.imported.notices if manifest.imported else []
     found += [f"Skipped {skipped.cell}: {skipped.reason}" for skipped in manifest.skipped]
     found += _at_most([_caution(c) for c in cells if c["caution"]], 5, "errors are flagged too")
     return found + _left_out(results) + damage(results.reader.damaged)

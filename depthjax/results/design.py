@@ -64,7 +64,7 @@ class Design:
 
     def levels_named(self, name: str) -> Levels:
         """Return the baseline for a cell's name, or for names, values or KEY=VALUE with commas."""
-        for cell in self.labels:
+        for cell in sorted(self.labels, key=lambda cell: self.cell_name(cell) != name):
             if self.factors and _plain(self.cell_name(cell)) == _plain(name):
                 return {factor: values[cell] for factor, values in self.factors.items()}
         known: dict[str, set[tuple[str, Hashable]]] = defaultdict(set)

@@ -73,7 +73,7 @@ def gather(reader: RunReader) -> Manifest:
     planned = [*(x.tests for each in listed.values() for x in each), *(r.tests for r in records)]
     names = {key: name for tests in reversed(planned) for name, key in tests.items()}
     runs, cases = [], {}
-    for cell, values in enumerate(_in_order(list(cells))):
+    for cell, values in enumerate(in_order(list(cells))):
         given = [x.labels.get(CASE) for record in cells[values] for x in listed[record.run_id]]
         cases[values] = next(filter(None, [*given, *(r.case for r in cells[values])]), None)
         for record in cells[values]:
@@ -179,7 +179,7 @@ def _still_tuned(
     return tuned if len(places) == len(records) else []
 
 
-def _in_order(cells: list[Values]) -> list[Values]:
+def in_order(cells: list[Values]) -> list[Values]:
     """Sort the cells. Numbers ascend, and words keep the order in which the configs gave them."""
     columns = [list(dict.fromkeys(column)) for column in zip(*cells, strict=True)]
 

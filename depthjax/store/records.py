@@ -1,7 +1,8 @@
 """The types of the JSON files in a run folder. `migrations` converts older files to them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from depthjax.config.cells import Label
@@ -126,6 +127,32 @@ class TestMetrics(Stored):
     name: str | None = None
     overlap: Overlap | None = None  # what is known about copies if the run has no audit
 
+    @classmethod
+    def of(
+        cls,
+        labels: np.ndarray,
+        is_wrong: np.ndarray | None,
+        predictions: np.ndarray | None,
+        groups: np.ndarray | None,
+        **fields: Any,
+    ) -> Self:
+        """Summarise each example's result. `is_wrong` is None for a run that diverged."""
+        sizes = np.bincount(labels)
+        fields |= {"size": len(labels), "class_sizes": sizes.tolist()}
+        if groups is not None and len(np.unique(groups)) < len(groups):
+            fields["groups"] = np.unique(groups, return_inverse=True)[1].tolist()
+            fields["labels"] = labels.tolist()
+        if is_wrong is None or predictions is None:
+            return cls(error=None, balanced_error=None, wrong=[], wrong_classes=[], **fields)
+        return cls(
+            error=float(is_wrong.mean()),
+            balanced_error=np.mean(np.bincount(labels, is_wrong)[sizes > 0] / sizes[sizes > 0]),
+            wrong=np.flatnonzero(is_wrong).tolist(),
+            wrong_classes=labels[is_wrong].tolist(),
+            predictions=predictions[is_wrong].tolist(),
+            **fields,
+        )
+
 
 class Audit(Stored):
     """The overlaps of "train", "validation" and each test set, which goes by its key."""
@@ -162,7 +189,7 @@ class Listing(Stored):
     labels: dict[str, Label]
     seed: int
     fold: int | None
-    train_size: int
+    train_size: int | None  # None for imported predictions
     pool: str
     tests: dict[str, str]  # keys by name, with the run's own test set first; empty for `advise`
     cell: int
