@@ -12,18 +12,17 @@ from depthjax.analysis.cautions import caution_for
 from depthjax.analysis.comparisons import difference, judge
 from depthjax.analysis.intervals import ERROR, FIXED_MODELS, Observed, estimate, observe
 from depthjax.commands.compare.arrays import per_example, predicted_classes
+from depthjax.commands.compare.display import Displayed
 from depthjax.errors import InputError, require, suggest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from depthjax.report.text_table import TextTable
-
 METRICS = ("error", "balanced_error")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Displayed):
     """What `depthjax.compare` found. Errors and differences are fractions.
 
     Attributes:
@@ -47,27 +46,23 @@ class Comparison:
 
         if self.differences.empty:
             raise InputError("There is only one method, and so no difference to draw.")
-        differences = self.differences.rename(self._name)
-        baseline = self._name(self.baseline)
+        differences, baseline = self.differences.rename(self._name), self._name(self.baseline)
         return draw_differences(differences, baseline, metric=self.metric, level=self.level)
 
     def to_latex(self) -> str:
         """Return a LaTeX table of the errors and differences. It needs booktabs and graphicx."""
-        return self._table().latex()
-
-    def __repr__(self) -> str:
-        return "\n".join([self._table().markdown(), *self.notices])
-
-    def _repr_html_(self) -> str:
-        table = self._table()
-        return table._replace(caption=" ".join([table.caption, *self.notices])).html()
-
-    def _table(self) -> "TextTable":
         from depthjax.report.result_tables import methods_table
 
         tables = self.errors.rename(self._name), self.differences.rename(self._name)
         baseline = self._name(self.baseline)
-        return methods_table(*tables, baseline, metric=self.metric, level=self.level)
+        return methods_table(*tables, baseline, metric=self.metric, level=self.level).latex()
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        metric, intervals = self.metric.replace("_", " "), f"{100 * self.level:g}% intervals"
+        errors = [f"Mean {metric}, with {intervals}:", _in_percent(self.errors)]
+        title = f"Difference from {self.baseline}, with {intervals} that hold together:"
+        differences = [title, _in_percent(self.differences)] if len(self.differences) else []
+        return [*differences, *errors, *self.notices]
 
     def _name(self, method: Any) -> str:
         count = self.errors.diverged[method] if "diverged" in self.errors else 0
@@ -136,13 +131,18 @@ def compare(
         observed[method] = observe(wrong, groups, classes if is_balanced else None)._replace(
             units=seeds, is_fixed=len(predicted) == 1, diverged=len(predicted) - len(seeds)
         )
+        if unknown := int((~pd.Series(predicted[seeds].ravel()).isin(names)).sum()):
+            notices.append(
+                f"{unknown:,} predictions of {method} are missing, tied or not among the labels. "
+                "They count as wrong."
+            )
         counts = [(np.bincount(classes), classes[row]) for row in wrong]
         if counts and (caution := caution_for(counts, names, balanced=is_balanced)):
             notices.append(f"{method}: {caution}")
     differences = _differences(observed, baseline, level, look)
     if any(runs.is_fixed for runs in observed.values()):
         notices.append(FIXED_MODELS)
-    if (differences.verdict == "undecided").any():
+    if differences.advice.str.contains("seeds").any():
         notices.append(f"If you add seeds and compare again, pass look={look + 1}.")
     return Comparison(_errors(observed, level), differences, baseline, metric, level, (*notices,))
 
@@ -168,3 +168,7 @@ def _differences(
         rows.append((method, found.mean, *interval, verdict, advice or ""))
     columns = ["method", "difference", "low", "high", "verdict", "advice"]
     return pd.DataFrame(rows, columns=columns).set_index("method")
+
+
+def _in_percent(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(lambda x: f"{x:.2%}" if isinstance(x, float) else x, na_action="ignore")

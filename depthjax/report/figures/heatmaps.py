@@ -122,7 +122,7 @@ def _named_parts(results: Results, rows: pd.DataFrame, most: int) -> tuple[dict,
 
 def _class_counts(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
     """Count each class's test examples and mistakes, summed over the runs."""
-    classes = results.records[rows.run_id.iloc[0]].classes
+    classes = rows.classes.iloc[0]
     sizes = sum(np.pad(t.class_sizes, (0, len(classes) - len(t.class_sizes))) for t in rows.tested)
     missed = sum(
         np.bincount(np.array(t.wrong_classes, int), minlength=len(classes)) for t in rows.tested
