@@ -75,8 +75,8 @@ def judge(
     if not of_runs:
         return Judgement("undecided", "no difference")
     even = _fewest_seeds(found, lambda more: more.margins(tail)[0][side] < of_examples)
-    until = f", up to about {even} of them" if even else ""
-    return Judgement("undecided", f"the seeds vary more than the test set{until}")
+    until = f", up to about {even}; then the test set is the limit" if even else ""
+    return Judgement("undecided", f"more seeds help{until}")
 
 
 def _cost_of_diverging(runs: Observed) -> float:

@@ -163,7 +163,7 @@ def test_advice_names_the_larger_source_of_uncertainty():
     def remedy(*rates):
         return judge(difference([[*map(observe, hardness[:, None] < np.array(rates)[..., None])]]))
 
-    assert "seeds vary more" in remedy([0.1, 0.5, 0.3], [0.4, 0.2, 0.3]).remedy
+    assert "more seeds help" in remedy([0.1, 0.5, 0.3], [0.4, 0.2, 0.3]).remedy
     assert remedy([0.3, 0.3, 0.3], [0.3, 0.3, 0.3]).remedy == "the test set is too small"
 
 

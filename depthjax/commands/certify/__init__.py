@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from depthjax import host
-from depthjax.commands.certify.capacity import capacity_claims
 from depthjax.commands.certify.claims import Claim, Evidence, RunEvidence
 from depthjax.errors import InputError, require
 from depthjax.results.table import Results
@@ -76,6 +75,8 @@ def certificates(
         for found in shown:
             claims = found.claims
             if in_full and isinstance(found, RunEvidence):
+                from depthjax.commands.certify.capacity import capacity_claims  # it needs Flax
+
                 claims = claims + capacity_claims(found)
             rows += [claim.row(found.run_id, delta or found.delta, tried) for claim in claims]
             headlines.append(_least([found], delta, tried))
