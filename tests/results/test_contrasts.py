@@ -79,7 +79,6 @@ def test_a_baseline_is_a_case_a_value_or_a_cell(tmp_path):
 def test_no_penalty_is_the_baseline_of_every_weight(tmp_path):
     sweep = {"loss.penalty": ["none", "margin"], "loss.weight": [1, 3]}
     folder, manifest = store(tmp_path, {"seeds": 2, "sweep": sweep}, size=30)
-    manifest = manifest.model_copy(update={"runs": manifest.runs[2:]})  # `run` drops the repeat
     found = Contrasts(Results(folder, manifest)).comparisons()
     assert [(row["cell"][-3:], row["against"][-4:]) for row in found] == [
         ("1.0", "none"),

@@ -109,8 +109,7 @@ def compare(
         'lower'
     """
     require(metric in METRICS, "metric", repr(metric), " or ".join(map(repr, METRICS)))
-    require(isinstance(level, float) and 0.5 <= level < 1, "level", level, "such as 0.95")
-    require(isinstance(look, int | np.integer) and look > 0, "look", look, "a count from 1")
+    check_confidence(level, look)
     if not (hasattr(predictions, "keys") and (methods := list(predictions.keys()))):
         raise InputError('Give the predictions by method, as in {"baseline": a, "mine": b}.')
     if (baseline := methods[0] if baseline is None else baseline) not in methods:
@@ -145,6 +144,12 @@ def compare(
     if differences.advice.str.contains("seeds").any():
         notices.append(f"If you add seeds and compare again, pass look={look + 1}.")
     return Comparison(_errors(observed, level), differences, baseline, metric, level, (*notices,))
+
+
+def check_confidence(level: float, look: int) -> None:
+    """Refuse a confidence level or a count of looks that cannot be meant."""
+    require(isinstance(level, float) and 0.5 <= level < 1, "level", level, "such as 0.95")
+    require(isinstance(look, int | np.integer) and look > 0, "look", look, "a count from 1")
 
 
 def _errors(observed: dict[Any, Observed], level: float) -> pd.DataFrame:

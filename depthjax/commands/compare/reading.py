@@ -47,8 +47,8 @@ def read(files: Sequence[Path]) -> pd.DataFrame:
         is_own_set = _is_npz(file) and max(methods.values()) > 1
         defaults = {"method": name, "seed": "0", "test_set": name if is_own_set else "test"}
         tables[file] = table.assign(**{k: v for k, v in defaults.items() if k not in table})
-    joined = pd.concat(tables.values(), keys=[str(file) for file in files])
-    return joined.reindex(columns=[*dict.fromkeys([*COLUMNS, *joined])]).fillna("").astype(str)
+    joined = pd.concat(tables.values(), keys=[str(file) for file in files]).fillna("")
+    return joined.assign(**{name: "" for name in COLUMNS if name not in joined}).astype(str)
 
 
 def _is_npz(file: Path) -> bool:
