@@ -146,7 +146,7 @@ class TestMetrics(Stored):
             return cls(error=None, balanced_error=None, wrong=[], wrong_classes=[], **fields)
         return cls(
             error=float(is_wrong.mean()),
-            balanced_error=np.mean(np.bincount(labels, is_wrong)[sizes > 0] / sizes[sizes > 0]),
+            balanced_error=(np.bincount(labels, is_wrong)[sizes > 0] / sizes[sizes > 0]).mean(),
             wrong=np.flatnonzero(is_wrong).tolist(),
             wrong_classes=labels[is_wrong].tolist(),
             predictions=predictions[is_wrong].tolist(),

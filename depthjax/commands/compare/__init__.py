@@ -117,9 +117,8 @@ def compare(
         raise InputError(f"The baseline {baseline!r} is not one of the methods. {hint}")
     labels = per_example(labels, "labels")
     classes, names = pd.factorize(labels)
-    if groups is not None:
-        groups = pd.factorize(per_example(groups, "groups", len(labels)))[0]
-        groups = groups if groups.max() + 1 < len(labels) else None
+    given = np.arange(len(labels)) if groups is None else per_example(groups, "groups", len(labels))
+    shared = None if pd.Index(given).is_unique else pd.factorize(given)[0]
 
     observed: dict[Any, Observed] = {}
     notices, is_balanced = [], metric == "balanced_error"
@@ -127,7 +126,7 @@ def compare(
         predicted = predicted_classes(predictions[method], labels, f"The method {method!r}")
         seeds = np.flatnonzero(~pd.isna(predicted).all(axis=1))
         wrong = predicted[seeds] != labels
-        observed[method] = observe(wrong, groups, classes if is_balanced else None)._replace(
+        observed[method] = observe(wrong, shared, classes if is_balanced else None)._replace(
             units=seeds, is_fixed=len(predicted) == 1, diverged=len(predicted) - len(seeds)
         )
         if unknown := int((~pd.Series(predicted[seeds].ravel()).isin(names)).sum()):
@@ -135,7 +134,7 @@ def compare(
                 f"{unknown:,} predictions of {method} are missing, tied or not among the labels. "
                 "They count as wrong."
             )
-        counts = [(np.bincount(classes), classes[row]) for row in wrong]
+        counts = [(np.bincount(classes).tolist(), classes[row]) for row in wrong]
         if counts and (caution := caution_for(counts, names, balanced=is_balanced)):
             notices.append(f"{method}: {caution}")
     differences = _differences(observed, baseline, level, look)

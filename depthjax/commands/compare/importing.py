@@ -52,7 +52,6 @@ def compare_files(
     manifest = Manifest(
         name=name if varied else str(runs[0].labels[METHOD]),
         config=config,
-        code_folder=None,
         varied=keys,
         swept=gathering.swept_keys(keys, {v: cells[v][0].labels[METHOD] for v in cells}),
         tuned=[],
