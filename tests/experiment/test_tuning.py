@@ -3,6 +3,7 @@
 import subprocess
 import time
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,6 +39,22 @@ def test_more_trials_train_only_the_new_ones(train, tmp_path, capsys):
     manifest = RunFolder(tmp_path / "out").latest()
     assert manifest.trials[0].ranges == {RATE: ("log", 1e-4, 1e-1)}
     assert manifest.runs[0].choices == 5
+
+
+def test_twelve_trials_over_three_keys_and_their_winner_compile_once(train, tmp_path):
+    def note(event, _, **about):
+        compiled.append(about.get("fun_name") if "backend_compile" in event else None)
+
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        train(
+            tiny(model={"units": 23}, tune=SPACE | {"trials": 12})
+        )  # no other test has this width
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert compiled.count("jit(advance)") == 1
+    assert trials_in(tmp_path / "out").test_loss.nunique() == 12
 
 
 def test_a_killed_search_resumes_to_the_same_winner(tmp_path):
