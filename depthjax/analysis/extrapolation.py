@@ -1,4 +1,4 @@
-"""Predicting the error at more examples from a learning curve, with a calibrated interval.
+"""Predict the error at more examples from a learning curve, with a calibrated interval.
 
 On log-log axes the curve goes on at its latest slope, less so if it is rough, and flattens slowly.
 The interval grows with the predicted change, and with how rough, bent and short the curve is.
@@ -17,13 +17,17 @@ from depthjax.errors import InputError, require
 
 OFFSET = 0.002  # added to errors, so that 0 has a logarithm
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
-_NEAR, _FAR = 0.25, 1.5  # a point's weight in a slope falls by e over this much log size
-_FLATTENING = 0.2  # the slope falls by e over the inverse of this much log size
+_NEAR, _FAR = 0.25, 1.5  # in fitting a slope, a point weighs exp(−distance in log size / this)
+_FLATTENING = 0.2  # the predicted slope decays as exp(−this × distance in log size)
 _ROUGH = 0.15  # a curve counts as half rough when its noise is this share of its slope
 
 
 class Calibration(NamedTuple):
-    """Weights of `change_terms` and `spread_terms`, and the misses in spreads at each of LEVELS."""
+    """The fitted constants.
+
+    `change` and `spread` weigh the terms of `change_terms` and `spread_terms`. `below` and `above`
+    are the interval's extent at each of LEVELS, as multiples of the spread.
+    """
 
     change: Sequence[float]
     spread: Sequence[float]
@@ -48,14 +52,14 @@ class Extrapolation(NamedTuple):
 
 
 class Trend(NamedTuple):
-    """What a curve's future is judged by, in log errors against log sizes."""
+    """The features of a curve's end that the forecast uses, in log errors against log sizes."""
 
-    last: Any
+    last: Any  # the last log error
     near: Any  # the slope at the end
-    far: Any  # and over a longer stretch
-    lift: Any  # how far that stretch's line passes above the last point
-    noise: Any  # the scatter that no bend explains
-    count: Any
+    far: Any  # the slope over a longer stretch
+    lift: Any  # how far the line over that stretch passes above the last point
+    noise: Any  # the scatter about a parabola, or between seeds if that is larger
+    count: Any  # the number of sizes
 
 
 def extrapolate(
@@ -93,7 +97,7 @@ def extrapolate(
     ahead, behind = np.maximum(place - x[-1], 0), np.maximum(x[0] - place, 0)
     end = trend(x, logs, seed_noise)
     change, spread = forecast(end, ahead, CALIBRATION)
-    # Short of the largest size, the doubt is that of a step as long as to the nearest point.
+    # Below the largest size, the spread is that of a forecast as far as the nearest point.
     nearest = np.abs(place[..., None] - x).min(-1)
     spread = np.where(ahead > 0, spread, forecast(end, nearest, CALIBRATION)[1])
     middle = np.interp(place, x, logs) + change + behind * max(trend(-x[::-1], logs[::-1]).far, 0)
@@ -101,16 +105,36 @@ def extrapolate(
     return found if wanted.ndim else Extrapolation(*map(float, found))
 
 
+def subtract_training_error(
+    held_out: Extrapolation, sizes: np.ndarray, training: np.ndarray, at: ArrayLike
+) -> Extrapolation:
+    """Predict the gap, given the held-out error predicted for `at` and the training errors.
+
+    `training` has a row of seeds for each of the rising `sizes`. Training errors can rise with the
+    size, which `extrapolate` never predicts. They follow the line through the last three sizes,
+    give or take the whole change along it and twice their scatter about it. The two errors are not
+    independent, so their margins are added.
+    """
+    x, place = np.log(sizes), np.log(at)
+    line = np.polynomial.Polynomial.fit(x[-3:], training[-3:].mean(1), 1)
+    change = line(np.maximum(place, x[-1])) - line(x[-1])
+    middle = np.maximum(np.interp(place, x, training.mean(1)) + change, 0)
+    scatter = np.std(training[-3:] - line(x[-3:])[:, None]) / np.sqrt(training.shape[1])
+    doubt = np.hypot(change, 2 * scatter)
+    low, high = held_out.low - (middle + doubt), held_out.high - np.maximum(middle - doubt, 0)
+    return Extrapolation(*np.maximum([held_out.error - middle, low, high], 0))
+
+
 def trend(x: np.ndarray, logs: np.ndarray, seed_noise: float = 0.0) -> Trend:
-    """Of log errors at rising log sizes `x`."""
+    """Return the features of the log errors `logs` at the rising log sizes `x`."""
 
     def fit(reach: float, degree: int) -> tuple[np.ndarray, float]:
-        # However far apart the sizes are, the last step counts.
+        # The weights decay more slowly if the last two sizes are far apart, so that both count.
         weights = np.exp((x - x[-1]) / max(reach, (x[-1] - x[-2]) / 4))
         powers, roots = np.vander(x - x[-1], degree + 1), np.sqrt(weights / weights.sum())
         solve = np.linalg.pinv(powers * roots[:, None]) * roots
         misfit = roots[:, None] * (np.eye(len(x)) - powers @ solve)
-        # Dividing by its norm allows for the noise that the fit has absorbed.
+        # Dividing by the norm of `misfit` corrects for the noise that the fit has absorbed.
         scatter = np.linalg.norm(misfit @ logs) / max(float(np.linalg.norm(misfit)), 0.01)
         return solve @ logs, float(scatter)
 
@@ -121,7 +145,10 @@ def trend(x: np.ndarray, logs: np.ndarray, seed_noise: float = 0.0) -> Trend:
 
 
 def change_terms(end: Trend, ahead: np.ndarray) -> np.ndarray:
-    """A rise is not carried on: on real curves it is mostly noise, or a passing hump."""
+    """Return the terms whose weighted sum is the change in log error, `ahead` log sizes on.
+
+    A rise is not continued, since on real curves it is mostly noise or a passing hump.
+    """
     way = -np.expm1(-_FLATTENING * ahead) / _FLATTENING
     fall = way * np.minimum(end.near, 0)
     rough = end.noise**2 / (end.noise**2 + (_ROUGH * np.maximum(-end.far, 1e-3)) ** 2)
@@ -130,6 +157,7 @@ def change_terms(end: Trend, ahead: np.ndarray) -> np.ndarray:
 
 
 def spread_terms(end: Trend, ahead: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """Return the terms whose weighted sum is the typical miss of that change."""
     bend, rise, fewness = abs(end.near - end.far), np.maximum(end.near, 0), (end.count - 1.0) ** -2
     rates = 1, abs(change), end.noise, bend, rise, fewness
     terms = np.broadcast_arrays(abs(change), end.noise, *(rate * ahead for rate in rates))
@@ -138,7 +166,7 @@ def spread_terms(end: Trend, ahead: np.ndarray, change: np.ndarray) -> np.ndarra
 
 
 def forecast(end: Trend, ahead: np.ndarray, fitted: Calibration) -> tuple[np.ndarray, np.ndarray]:
-    """The change in log error over `ahead` log sizes, and the scale of its miss."""
+    """Return the change in log error over `ahead` log sizes, and its typical miss."""
     change = change_terms(end, ahead) @ np.array(fitted.change)
     return change, spread_terms(end, ahead, change) @ np.array(fitted.spread)
 
@@ -146,6 +174,7 @@ def forecast(end: Trend, ahead: np.ndarray, fitted: Calibration) -> tuple[np.nda
 def band(
     middle: np.ndarray, spread: np.ndarray, level: float, fitted: Calibration
 ) -> Extrapolation:
+    """Return the error and its interval at `level`, from a log error and its typical miss."""
     knots, depth = -np.log1p(-np.array([0, *LEVELS])), -np.log1p(-level)
     below, above = (
         np.interp(depth, knots, [0, *misses]) * max(1, depth / knots[-1])
@@ -156,7 +185,7 @@ def band(
 
 
 def _curve(sizes: Any, errors: Any) -> tuple[np.ndarray, np.ndarray, float]:
-    """The distinct sizes in order, their log mean errors, and those logs' standard error."""
+    """Return the distinct sizes in order, their log mean errors, and the logs' standard error."""
     given = _numbers("sizes", sizes)
     is_counts = given.ndim == 1 and bool(np.all(np.isfinite(given) & (given > 0)))
     require(is_counts, "sizes", given.tolist(), "a list of positive numbers")

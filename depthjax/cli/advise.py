@@ -55,8 +55,10 @@ def _print_advice(answer: Answer) -> None:
         print_table(["Depth", *header], map(_line, depths))
     if answer["best_depth"] is not None:
         rivals = ", ".join(map(str, answer["as_good"]))
-        doubt = f" Not clearly better than {rivals}." * bool(rivals)
+        doubt = f" Not clearly better than {rivals}." if rivals else ""
         say(f"Best depth: {answer['best_depth']}.{doubt}")
+    for depth in filter(None, answer["diverged"]):
+        say(f"Depth {depth} is left out, since some of its runs diverged or failed.")
     if "figure" in answer:
         say(f"Wrote {answer['figure']}")
     if config := answer["config"]:
@@ -85,17 +87,17 @@ def _print_advice(answer: Answer) -> None:
 
 def _line(found: dict[str, Any]) -> list[str]:
     error, check = found["error"], found["self_check"]
-    results, predicted = "passed" if check["passed"] else "failed", check["predicted"]["value"]
+    outcome, predicted = "passed" if check["passed"] else "failed", check["predicted"]["value"]
     return [
         str(found["depth"] or "as given"),
         "{value:.1%} ({low:.1%} to {high:.1%})".format(**error),
         _count(found, "size"),
-        f"{results}: {predicted:.1%} predicted, {check['measured']:.1%} measured",
+        f"{outcome}: {predicted:.1%} predicted, {check['measured']:.1%} measured",
     ]
 
 
 def _count(found: dict[str, Any], key: str) -> str:
-    """In JSON, an interval without an upper end has None there."""
+    """Format a number of examples with its interval, whose upper end may be None."""
     if found[f"{key}_needed"] is None:
         return "no answer"
     low, high = found[f"{key}_interval"]

@@ -13,7 +13,7 @@ import machine
 import numpy as np
 
 import depthjax
-from depthjax.commands.advise.answer import Measured, interval
+from depthjax.commands.advise.answer import LearningCurve, interval
 from depthjax.commands.advise.plan import steps_for
 from depthjax.store.folder import RunFolder
 
@@ -40,7 +40,7 @@ def check(source: str, out: Path) -> list[dict[str, Any]]:
     rows = []
     for found in answer["depths"]:
         curves = (np.array(found[key]) for key in ("sizes", "validation_errors", "train_errors"))
-        runs = Measured(next(curves), next(curves), next(curves), answer["validation_size"])
+        runs = LearningCurve(next(curves), next(curves), next(curves), answer["validation_size"])
         predicted, unchanged = interval(runs.predict("error", LARGE)), runs.validation[-1].mean()
         at_depth = large[large["model.depth"] == found["depth"]]
         measured, validation = at_depth.test_error.mean(), at_depth.validation_error.mean()

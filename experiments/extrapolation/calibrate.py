@@ -5,7 +5,8 @@
 The CSV has the columns dataset, learner, size and error_mean: the test error of scikit-learn's
 learners, averaged over splits, at sizes that grow by √2. Ours are 732 curves on 136 data sets from
 LCDB 1.0 (Mohr, Viering, Loog and van Rijn 2022; github.com/fmohr/lcdb, MIT licence, copyright 2021
-Felix Mohr). It writes calibration.json, whose `calibration` belongs in depthjax/extrapolation.py.
+Felix Mohr). It writes calibration.json, whose `calibration` belongs in
+depthjax/analysis/extrapolation.py.
 """
 
 import json

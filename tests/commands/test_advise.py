@@ -1,23 +1,29 @@
+import dataclasses
+import itertools
 import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
-from support import as_json, jobs_of
+from support import ROOT, as_json, jobs_of
 
 import depthjax
-from depthjax.commands.advise.answer import Measured, Supply, Target, answer, interval
+from depthjax.analysis.intervals import observe
+from depthjax.commands.advise.answer import LearningCurve, Target, advice, interval
+from depthjax.commands.advise.plan import Supply
 from depthjax.data import sources
 from depthjax.experiment import datasets
 
 SIZES = 100 * 2 ** np.arange(6)
 
 
-def measured(curve, seed=0):
+def measured(curve, seed=0, training=0.0, noise=0.04):
     random = np.random.default_rng(seed)
-    errors = curve(SIZES)[:, None] * np.exp(random.normal(0, 0.04, (6, 3)))
-    return Measured(SIZES, errors, 0 * errors, 10_000)
+    errors = np.minimum(curve(SIZES)[:, None] * np.exp(random.normal(0, noise, (6, 3))), 1)
+    mistakes = observe(np.arange(10_000) < 10_000 * errors[-1, :, None])
+    return LearningCurve(SIZES, errors, 0 * errors + training, 10_000, mistakes)
 
 
 def power_law(size):
@@ -25,7 +31,7 @@ def power_law(size):
 
 
 def test_a_known_curve_is_recovered_and_the_intervals_cover():
-    found = answer(
+    found = advice(
         {2: measured(power_law), 3: measured(lambda m: 0.1 + power_law(m))},
         Target("error", 0.03),
         3200,
@@ -38,6 +44,11 @@ def test_a_known_curve_is_recovered_and_the_intervals_cover():
     assert np.mean([band["low"] < power_law(12_800) < band["high"] for band in bands]) >= 0.85
 
 
+def test_a_size_whose_error_was_measured_far_above_the_target_is_outside_the_interval():
+    curve = dataclasses.replace(measured(lambda m: 30 / m), validation_size=300, mistakes=None)
+    assert curve.size_for(Target("error", 0.02))["low"] > 400  # the error there is 7.5%
+
+
 def test_a_floor_is_not_extrapolated_away():
     runs = [measured(lambda m: 0.2 + power_law(m), seed) for seed in range(10)]
     assert all(found.size_for(Target("error", 0.15))["value"] > 32_000 for found in runs)
@@ -47,15 +58,76 @@ def test_a_floor_is_not_extrapolated_away():
 @pytest.mark.parametrize(
     ("curve", "target", "reason"),
     [
-        (power_law, 0.005, "beyond 10 times"),
+        (power_law, 0.005, "not reached"),
         (lambda m: np.where(m < 3200, power_law(m), 0.2), 0.1, "do not predict"),
         (lambda m: 0 * m + 0.95, 0.1, "guessing"),
         (lambda m: np.nan * m, 0.1, "diverged"),
     ],
 )
 def test_no_answer_comes_with_its_reason(curve, target, reason):
-    found = answer({2: measured(curve)}, Target("error", target), 3200, 0.9)
+    found = advice({2: measured(curve)}, Target("error", target), 3200, 0.9)
     assert found["size_needed"] is None and reason in found["reason"]
+
+
+def test_depths_are_told_apart_by_a_paired_test():
+    def curve(error, hardness, random):
+        wrong = hardness + random.normal(0, 0.02, (3, 400)) < error
+        errors = (SIZES[:, None] / SIZES[-1]) ** -0.2 * wrong.mean(1)
+        return LearningCurve(SIZES, errors, 0 * errors, 400, observe(wrong))
+
+    def share_as_good(error):
+        random, listed = np.random.default_rng(0), []
+        for hardness in random.random((40, 400)):
+            curves = {2: curve(0.16, hardness, random), 3: curve(error, hardness, random)}
+            listed.append(bool(advice(curves, Target("error", 0.1), 3200, 0.9)["as_good"]))
+        return np.mean(listed)
+
+    assert share_as_good(0.21) <= 0.2 and share_as_good(0.16) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("end", "needed"), [((19, 19), None), ((14, 13), pytest.approx(1250, 0.1))]
+)
+def test_the_last_crossing_of_the_target_counts(end, needed):
+    curve = measured(lambda _: np.array([30, 20, 12, 17, *end]) / 100, noise=0)
+    found = advice({2: curve}, Target("error", 0.15), 3200, 0.9)
+    assert found["size_needed"] == needed
+    assert ("not reached" in (found["reason"] or "")) == (needed is None)
+
+
+def test_a_target_gap_is_answered_by_a_depth_that_meets_it():
+    curves = {
+        1: measured(lambda m: 0 * m + 0.9, training=0.9),  # it has no gap, but only guesses
+        2: measured(lambda m: 0.2 + power_law(m), training=0.2),
+        3: measured(lambda m: 0.15 + power_law(m)),
+    }
+    found = advice(curves, Target("gap", 0.1), 3200, 0.9)
+    assert (found["best_depth"], found["as_good"]) == (2, [])
+    assert found["size_needed"] == pytest.approx(900, 0.3)
+
+
+def test_other_depths_that_reach_the_target_or_diverge_are_named():
+    curves = {2: measured(lambda m: 0 * m + 0.048, noise=0), 3: measured(power_law, noise=0)}
+    curves[5] = measured(power_law)
+    curves[5].validation[-1, 0] = np.nan
+    found = advice(curves, Target("error", 0.04), 3200, 0.9)
+    assert found["best_depth"] == 2 and "Depth 3 needs about" in found["reason"]
+    assert found["diverged"] == [5]
+
+
+@pytest.mark.parametrize("study", ["cifar", "dropout", "baseline", "faces"])
+def test_the_gaps_intervals_hold_on_measured_curves(study):
+    runs, held = pd.read_csv(ROOT / f"experiments/studies/kabkab_{study}/results.csv"), []
+    factors = runs.columns.intersection(["data.source", "model.depth", "model.dropout", "test_set"])
+    for _, rows in runs.groupby(list(factors)):
+        unit = "fold" if rows.fold.notna().any() else "seed"
+        table = rows.pivot_table(["test_error", "train_error"], "train_size", unit)
+        sizes, test, train = map(np.array, (table.index, table.test_error, table.train_error))
+        for known, asked in itertools.combinations_with_replacement(range(3, len(sizes)), 2):
+            curve = LearningCurve(sizes[:known], test[:known], train[:known], rows.test_size.mean())
+            _, low, high = curve.predict("gap", sizes[asked])
+            held.append(low <= np.mean(test[asked] - train[asked]) <= high)
+    assert sum(held) >= int(0.9 * len(held)) >= 5
 
 
 def test_the_command_answers_resumes_and_touches_no_test_set(cli, tmp_path):

@@ -1,33 +1,39 @@
-"""How deep to go and how much data to collect, from a small sweep and its learning curves.
+"""Advise on depth and on how much data to collect, from the learning curves of a small sweep.
 
-Every choice here is made on a validation part. The source's test examples are never touched.
+Every choice here is made on a validation part. The source's test examples are never used.
 """
 
 import json
 import math
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from depthjax.commands.advise import answer as advice
-from depthjax.commands.advise.answer import Measured, Supply, Target
-from depthjax.commands.advise.plan import LearningCurvePlan, plan_curves
+from depthjax.analysis.intervals import observe
+from depthjax.commands.advise.answer import MIN_SIZES, LearningCurve, Target, advice
+from depthjax.commands.advise.plan import plan_curves
 from depthjax.config import keys
 from depthjax.config.cells import as_label
 from depthjax.data.sources import short_name
 from depthjax.errors import InputError, require
 from depthjax.experiment.datasets import source_name
 from depthjax.experiment.features import feature_settings
+from depthjax.experiment.job import Job
+from depthjax.experiment.models import stored_variables
 from depthjax.experiment.plan import resolve
 from depthjax.experiment.publishing import Publisher
+from depthjax.experiment.runner import Executor
 from depthjax.store import files
 from depthjax.store.folder import RunFolder
+from depthjax.store.runs import RunStore
+from depthjax.training import evaluation
 
-_RUNGS, _LEAST_SIZE = 7, 20
+_MAX_SIZES = 7
 
 
 def advise(
@@ -75,7 +81,10 @@ def advise(
         >>> found = advise("digits", target_error=0.03)  # doctest: +SKIP
         >>> depthjax.run(found["config"])  # doctest: +SKIP
     """
-    target = Target.either(target_gap, target_error)
+    if (target_gap is None) == (target_error is None):
+        raise InputError("Give one of --target-gap and --target-error.")
+    target = Target("error", target_error or 0) if target_gap is None else Target("gap", target_gap)
+    require(0 < target.value < 1, f"--target-{target.metric}", target.value, "between 0 and 1")
     require(all(depth >= 1 for depth in depths), "--depths", depths, "at least 1")
     require(seeds >= 2, "--seeds", seeds, "at least 2")
     require(max_size >= 1, "--max-size", max_size, "at least 1")
@@ -85,98 +94,81 @@ def advise(
     written = [advised, "advice.json", "figures/advice.png", "figures/advice.pdf"]
     folder.outputs.check(written, "advise")
     given = {"seeds": seeds, "data.source": source, "model.name": model}
-    curve_plan = plan_curves(
-        given, depths, feature_settings(features) | keys.flatten(settings or {})
-    )
-    least = max(_LEAST_SIZE, 2 * len(curve_plan.library.dataset(curve_plan.data).classes))
-    supply = _supply(curve_plan, least)
+    plan = plan_curves(given, depths, feature_settings(features) | keys.flatten(settings or {}))
+    supply = plan.supply()
     top = min(supply.trainable, max_size)
-    sizes = [size for n in reversed(range(_RUNGS)) if (size := top >> n) >= least]
-    is_enough, measured = len(sizes) >= advice.LEAST_SIZES, {}
-    made: dict[str, bytes | str] = {}
+    sizes = [top >> n for n in reversed(range(_MAX_SIZES)) if top >> n >= supply.min_size]
+    has_enough, curves, contents = len(sizes) >= MIN_SIZES, {}, dict[str, bytes | str]()
     if supply.trainable:
-        plan = resolve(curve_plan.config(sizes if is_enough else [top]), curve_plan.library)
+        sweep = resolve(plan.config(sizes if has_enough else [top]), plan.cache)
         # The advised config looks for the user's modules beside itself.
-        made |= {} if folder.path == plan.config.base else plan.code
-    if is_enough:
-        publisher = Publisher(plan, folder, report=False, tested=False)
+        contents |= {} if folder.path == sweep.config.base else sweep.code
+    if has_enough:
+        publisher = Publisher(sweep, folder, report=False, tested=False)
         try:
-            measured = _climb(
-                publisher, curve_plan.depth_key, sizes, time.monotonic() + 60 * budget
-            )
+            finished = _train(publisher.executor, sweep.jobs, time.monotonic() + 60 * budget)
         finally:
             publisher.publish()
-    answer = advice.answer(measured, target, supply.trainable, supply.chance)
-    ran_out = is_enough and max((runs.sizes[-1] for runs in measured.values()), default=0) < top
-    if not is_enough:
-        answer["reason"] = supply.why_too_few(least, max_size)
-    elif ran_out and not answer["depths"]:
-        answer["reason"] = "The budget ran out before four sizes were trained."
-    answer |= supply.to_collect(answer["size_needed"], answer["size_interval"])
-    answer |= {"source": source_name(source), "budget_minutes": budget, "ran_out_of_time": ran_out}
-    answer |= {"model": as_label(curve_plan.fixed.get("model.name", model)), "config": None}
+        by_depth = defaultdict(list)
+        for job in finished:
+            by_depth[keys.lookup(job.settings, plan.depth_key)].append(job)
+        curves = {depth: _curve(jobs, folder.runs) for depth, jobs in by_depth.items()}
+
+    answer = advice(curves, target, supply.trainable, supply.chance)
+    if not has_enough:
+        answer["reason"] = supply.why_too_few(max_size)
+    answer |= supply.to_collect(answer["size_needed"], answer["size_interval"]) | {
+        "source": source_name(source),
+        "model": as_label(plan.fixed.get("model.name", model)),
+        "budget_minutes": budget,
+        "ran_out_of_time": has_enough and len(finished) < len(sweep.jobs),
+        "config": None,
+    }
+    stable = [depth for depth in plan.depths if depth not in answer["diverged"]] or plan.depths
     size = max(supply.trainable, answer["size_needed"] or 0)
-    if supply.trainable and (
-        text := curve_plan.advised(answer["best_depth"] or curve_plan.depths[0], size)
-    ):
+    if supply.trainable and (text := plan.advised(answer["best_depth"] or stable[0], size)):
         answer["config"] = str(folder.path / advised)
-        folder.outputs.write(made | {advised: text}, "advise")
+        folder.outputs.write(contents | {advised: text}, "advise")
     if answer["depths"]:
         from depthjax.commands.advise.figure import draw_advice
 
         answer |= {"out": str(folder.path), "figure": str(folder.path / "figures" / "advice.png")}
-        drawn = draw_advice(measured, target)
+        drawn = draw_advice(
+            {row["depth"]: curves[row["depth"]] for row in answer["depths"]}, target
+        )
         folder.outputs.write({**drawn, "advice.json": files.sealed(answer, 1)}, "advise")
     return json.loads(files.to_json(answer))
 
 
-def _supply(curve_plan: LearningCurvePlan, least: int) -> Supply:
-    data, dataset = curve_plan.data, curve_plan.library.dataset(curve_plan.data)
-    share = (1 if dataset.test else 1 - data.holdout) * (1 - data.validation)
-    if len(dataset.train) < least:
-        return Supply(len(dataset.train), 0, share, 1.0)
-    splits = curve_plan.library.splits(data, None)
-    if splits.validation is None:
-        raise InputError("--set data.validation: advise needs a validation part.")
-    counts = np.unique_counts(splits.pool.labels).counts
-    trainable = int(len(counts) * counts.min() if data.balance else counts.sum())
-    chance = 1 - np.bincount(splits.validation.labels).max() / len(splits.validation)
-    return Supply(len(dataset.train), trainable, share * trainable / counts.sum(), float(chance))
-
-
-def _climb(
-    publisher: Publisher, depth_key: str, sizes: list[int], deadline: float
-) -> dict[int | None, Measured]:
-    """Train every depth at one size after another, and keep the sizes that were finished."""
-    runs, executor = publisher.plan.jobs, publisher.executor
-    finished, pace = [], 0.0
-    for size in sizes:
-        rung = [run for run in runs if run.size == size]
-        started, steps = time.monotonic(), rung[0].steps
-        if not all(executor.trained(run) for run in rung):
-            if started + 0.7 * pace * steps > deadline:
+def _train(executor: Executor, jobs: list[Job], deadline: float) -> list[Job]:
+    """Train all jobs of one size after another, and return those of the sizes that finished."""
+    finished, seconds_per_step = [], 0.0
+    for size in sorted({job.size for job in jobs}):
+        of_size, started = [job for job in jobs if job.size == size], time.monotonic()
+        if not all(executor.trained(job) for job in of_size):
+            if started + 0.7 * seconds_per_step * of_size[0].steps > deadline:
                 break
             try:
-                executor.execute(rung, test=False, seconds=deadline - started)
+                executor.execute(of_size, test=False, seconds=deadline - started)
             except TimeoutError:
                 break
-            pace = (time.monotonic() - started) / steps
-        finished.append(size)
-    depths = {run: keys.lookup(run.settings, depth_key) for run in runs if run.size in finished}
+            seconds_per_step = (time.monotonic() - started) / of_size[0].steps
+        finished += of_size
+    return finished
 
-    def column(depth: int | None, key: str) -> np.ndarray:
-        records = (executor.store.record(run.id) for run in depths if depths[run] == depth)
-        values = [getattr(record, key, None) for record in records]
-        return np.array(values, float).reshape(len(finished), -1)
 
-    validation = runs[0].splits.validation
+def _curve(jobs: list[Job], store: RunStore) -> LearningCurve:
+    """Collect the errors of one depth's jobs, which come by size. A failed run's are NaN."""
+    sizes, validation = np.unique([job.size for job in jobs]), jobs[0].splits.validation
     assert validation
-    return {
-        depth: Measured(
-            np.array(finished),
-            column(depth, "validation_error"),
-            column(depth, "train_error"),
-            len(validation),
-        )
-        for depth in dict.fromkeys(depths.values())
-    }
+    runs = [store.record(job.id) for job in jobs]
+    errors = [(run.validation_error, run.train_error) if run else (None, None) for run in runs]
+    held_out, training = np.array(errors, float).T.reshape(2, len(sizes), -1)
+    if np.isnan(held_out).any():
+        return LearningCurve(sizes, held_out, training, len(validation))
+    model, wrong = jobs[0].bundle.train_step.model, []
+    for run in filter(None, runs[-held_out.shape[1] :]):  # the seeds of the largest size
+        variables, scaling = stored_variables(model, run, store.arrays(run))
+        wrong.append(evaluation.scores(model, variables, scaling, validation.examples).wrong)
+    mistakes = observe(np.array(wrong), validation.groups)
+    return LearningCurve(sizes, held_out, training, len(validation), mistakes)

@@ -1,4 +1,4 @@
-"""What `advise` trains: a recipe that suits the model and the data, and the config it ends with."""
+"""Plan what `advise` trains, and write the config that it advises."""
 
 import json
 import math
@@ -6,12 +6,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tomli_w
 
 from depthjax import host
+from depthjax.commands.advise.answer import MIN_SIZES
 from depthjax.config import keys, models
 from depthjax.config.loading import Config, read_config
 from depthjax.config.schema import Data
@@ -23,7 +24,8 @@ from depthjax.experiment.datasets import DatasetCache
 from depthjax.experiment.plan import dataset_cache_for
 
 _WIDEST_IMAGE = 32
-_LEAST_UNITS = 40  # examples or groups; a draw by content might hold out none of fewer
+_MIN_TRAINING_SIZE = 20
+_MIN_FOR_CONTENT_SPLIT = 40  # with fewer examples or groups, it might hold out none
 _DEPTHS = {"mlp": [2, 3, 5], "lcn": [3, 4, 5], "resnet": [8, 14, 20]}
 _DEPTHS_ON_VECTORS = [1, 2, 3]
 _SIDES = {"lcn": 64, "lenet": 28, "cifar10_quick": 32, "cifar10_full": 32}
@@ -35,19 +37,64 @@ _SMALL: dict[str, keys.Flat] = {
 _OWN = ("data.size", "data.beta", "data.folds", "model.depth", "cases", "sweep", "tune")
 
 
+class Supply(NamedTuple):
+    """The examples at hand."""
+
+    available: int
+    trainable: int
+    share: float  # of new examples, the share that would be trained on
+    chance: float  # the error of guessing the commonest class
+    min_size: int = _MIN_TRAINING_SIZE  # the smallest size worth training
+
+    def more_for(self, size: float) -> float:
+        """Return how many to collect, held-out parts included, so that `size` are trained on."""
+        more = max(size - self.trainable, 0) / self.share
+        return math.ceil(round(more, 6)) if math.isfinite(more) else more
+
+    def to_collect(self, size: int | None, span: Sequence[float] | None) -> dict[str, Any]:
+        return {
+            "available": self.available,
+            "trainable": self.trainable,
+            "more_needed": size and self.more_for(size),
+            "more_interval": span and [self.more_for(edge) for edge in span],
+        }
+
+    def why_too_few(self, max_size: int) -> str:
+        needed = self.min_size * 2 ** (MIN_SIZES - 1)
+        aim = f"to fit a curve through {MIN_SIZES} doubling sizes"
+        if self.trainable >= needed:
+            return f"--max-size is {max_size:,}, too few {aim}. That takes {needed:,}."
+        more = self.more_for(needed) - (0 if self.trainable else self.available)
+        return f"{self.available:,} examples are too few {aim}. That takes about {more:,} more."
+
+
 @dataclass(frozen=True, eq=False)
 class LearningCurvePlan:
-    """`recipe` is a config without a depth or a size, and the user's `fixed` keys come before it.
+    """`recipe` is a config without a depth or a size. The user's `fixed` keys override it.
 
-    A model that has no depth to vary has the one depth None.
+    For a model that has no depth to vary, `depths` is [None].
     """
 
     recipe: keys.Flat
     fixed: keys.Flat
     depth_key: str
     depths: Sequence[int | None]
-    library: DatasetCache
+    cache: DatasetCache
     data: Data
+
+    def supply(self) -> Supply:
+        data, dataset = self.data, self.cache.dataset(self.data)
+        available, min_size = len(dataset.train), max(_MIN_TRAINING_SIZE, 2 * len(dataset.classes))
+        share = (1 if dataset.test else 1 - data.holdout) * (1 - data.validation)
+        if available < min_size:
+            return Supply(available, 0, share, 1.0, min_size)
+        splits = self.cache.splits(data, None)
+        if splits.validation is None:
+            raise InputError("--set data.validation: advise needs a validation part.")
+        counts = np.unique_counts(splits.pool.labels).counts
+        trainable = int(len(counts) * counts.min() if data.balance else counts.sum())
+        chance = 1 - np.bincount(splits.validation.labels).max() / len(splits.validation)
+        return Supply(available, trainable, share * trainable / counts.sum(), chance, min_size)
 
     def config(self, sizes: Sequence[int]) -> Config:
         cases = [{"data.size": size, "train.steps": steps_for(size)} for size in sizes]
@@ -55,14 +102,14 @@ class LearningCurvePlan:
         return read_config(self.recipe | sweep | {"cases": cases}, self.fixed)
 
     def advised(self, depth: int | None, size: int) -> str | None:
-        """The TOML that trains `depth` on all there is, for as long as suits `size` examples.
+        """Return TOML that trains `depth` on all the data, with steps that suit `size` examples.
 
-        It is None if the config holds arrays or callables.
+        Return None if the config holds arrays or callables.
         """
         chosen: keys.Flat = {"train.steps": steps_for(size)}
         chosen |= {self.depth_key: depth} if depth else {}
-        height, width, channels = self.library.dataset(self.data).train.images.shape[1:]
-        if (height, width) != (1, 1) and channels in (1, 3):  # or new images might change the old
+        height, width, channels = self.cache.dataset(self.data).train.images.shape[1:]
+        if (height, width) != (1, 1) and channels in (1, 3):  # so new images cannot change the size
             chosen |= {"data.image_size": [height, width], "data.grey": channels == 1}
         config = read_config(self.recipe | chosen, self.fixed)
         flat = config.written | {"data_folder": config.data_folder}
@@ -78,17 +125,17 @@ class LearningCurvePlan:
 
 
 def steps_for(size: int) -> int:
-    """One power law at every size. A change of regime would bend the curve that is fitted."""
+    """Return the training steps. They follow one power law, since a kink would bend the curve."""
     return math.ceil(32 * math.sqrt(size))
 
 
 def plan_curves(given: keys.Flat, depths: Sequence[int], fixed: keys.Flat) -> LearningCurvePlan:
-    """`given` names the source, the model and the seeds. The source is loaded here."""
+    """Load the source, and choose a recipe. `given` names the source, the model and the seeds."""
     if swept := [key for key in fixed if key in _OWN or key.partition(".")[0] in _OWN]:
         raise InputError(f"--set {swept[0]}: advise sets that itself; see --max-size and --depths.")
     recipe = given | {"data.validation": 0.2, "data.hold_by": "content", "train.schedule": "cosine"}
     config = read_config(recipe, fixed)
-    library, model = dataset_cache_for(config), config.cells[0].settings.model
+    cache, model = dataset_cache_for(config), config.cells[0].settings.model
     name = str(model.name) if models.is_preset(model) else ""
     recipe |= _SMALL.get(name, {})
 
@@ -96,22 +143,22 @@ def plan_curves(given: keys.Flat, depths: Sequence[int], fixed: keys.Flat) -> Le
         return read_config(recipe, fixed).cells[0].settings.data
 
     if name and name != "custom" and not (data().features or data().image_size):
-        recipe |= _resizing(name, data(), config, library)
-    dataset = library.dataset(data())
+        recipe |= _resizing(name, data(), config, cache)
+    dataset = cache.dataset(data())
     groups = dataset.train.groups
-    if len(dataset.train if groups is None else np.unique(groups)) < _LEAST_UNITS:
+    if len(dataset.train if groups is None else np.unique(groups)) < _MIN_FOR_CONTENT_SPLIT:
         recipe["data.hold_by"] = "class"
     usual = _DEPTHS.get(name, [])
     if name == "mlp" and dataset.train.images.shape[1:3] == (1, 1):
         recipe, usual = recipe | _on_vectors(dataset, data()), _DEPTHS_ON_VECTORS
     chosen: list[Any] = sorted(set(map(int, depths))) or usual or [None]
     return LearningCurvePlan(
-        recipe, fixed, "model.depth" if name else "model.args.depth", chosen, library, data()
+        recipe, fixed, "model.depth" if name else "model.args.depth", chosen, cache, data()
     )
 
 
-def _resizing(name: str, data: Data, config: Config, library: DatasetCache) -> keys.Flat:
-    """Image files are sized up without being decoded, since they may not fit in memory."""
+def _resizing(name: str, data: Data, config: Config, cache: DatasetCache) -> keys.Flat:
+    """Return the key that resizes the images. Files are not decoded, as they may not fit memory."""
     if name in _SIDES:
         return {"data.image_size": _SIDES[name]}
     sides = None
@@ -121,7 +168,7 @@ def _resizing(name: str, data: Data, config: Config, library: DatasetCache) -> k
     if sides:
         box: Any = data.crop and tuple(data.crop)
         sides = Geometry(box if len(box or ()) == 4 else None, data.pad).size_of(*sides)
-    found = sides or library.dataset(data).train.images.shape[1:3]
+    found = sides or cache.dataset(data).train.images.shape[1:3]
     if max(found) <= _WIDEST_IMAGE:
         return {}
     size = [max(1, round(side * _WIDEST_IMAGE / max(found))) for side in found]
@@ -133,7 +180,7 @@ def _resizing(name: str, data: Data, config: Config, library: DatasetCache) -> k
 
 
 def _on_vectors(dataset: Dataset, data: Data) -> keys.Flat:
-    """Few inputs need large weights, which Adam's usual rate does not reach in these steps."""
+    """Return the recipe for vectors. Few inputs need large weights, and so a high learning rate."""
     rate = float(np.clip(0.5 / dataset.train.images.shape[-1], 0.001, 0.01))
     recipe: keys.Flat = {"train.learning_rate": round(rate, 4)}
     if dataset.columns or data.features:  # standardising would magnify what is rarely non-zero
