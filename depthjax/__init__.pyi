@@ -6,6 +6,7 @@ from . import losses as losses
 from . import measures as measures
 from . import nn as nn
 from .analysis.extrapolation import extrapolate as extrapolate
+from .analysis.shift import estimate_error as estimate_error
 from .commands.advise import advise as advise
 from .commands.certify import certify as certify
 from .commands.compare import compare as compare

@@ -49,7 +49,9 @@ def store(path, config, error=usual, *, sets=None, size=3000, digests=None, watc
             listings.append(records.Listing(**place, labels=cell.labels, cell=index, choices=1))
             record = _record(cell.settings, place, digests, validated=not tests)
             if has_diverged := error(cell.settings, seed, "trees") is None:
-                record = record.model_copy(update={"status": "diverged", "train_error": None})
+                record = record.model_copy(
+                    update={"status": "diverged", "train_error": None, "validation_error": None}
+                )
             random = np.random.default_rng([index, seed])
             with folder.outputs.locked():
                 folder.runs.write(run_id, "record", record)

@@ -1,77 +1,106 @@
-"""How well a classifier's confidence matches its accuracy, and what it says of new examples."""
+"""Temperature scaling, calibration error, and the confidence below which errors are expected."""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, logsumexp, softmax
+
+from depthjax.analysis.correctness import is_wrong
 
 _BINS = 15
-_HOTTEST = 100.0  # and its inverse is the coldest
+_MAX_TEMPERATURE = 100.0  # its inverse is the minimum
+_TIE_TOLERANCE = 1e-4  # equal inputs can get slightly different logits on another machine
 
 
-class Calibrated(NamedTuple):
-    """What a classifier's validation examples say of its confidence."""
+class Threshold(NamedTuple):
+    """A score below which examples count as errors. Of those equal to it, `tied_share` count."""
+
+    score: float
+    tied_share: float
+
+    @staticmethod
+    def fit(scores: np.ndarray, errors: int) -> "Threshold":
+        """Return the threshold that counts exactly `errors` of these examples."""
+        score = float(np.append(np.sort(scores), np.inf)[errors])
+        below, tied = _count_below_and_tied(scores, score)
+        return Threshold(score, (errors - below) / max(tied, 1))
+
+    def error(self, scores: np.ndarray) -> float:
+        """Return the share of these examples that count as errors."""
+        below, tied = _count_below_and_tied(scores, self.score)
+        return (below + self.tied_share * tied) / len(scores)
+
+
+def _count_below_and_tied(scores: np.ndarray, threshold: float) -> tuple[int, int]:
+    is_tied = np.isclose(scores, threshold, _TIE_TOLERANCE, _TIE_TOLERANCE)
+    return int(np.sum((scores < threshold) & ~is_tied)), int(is_tied.sum())
+
+
+class Calibration(NamedTuple):
+    """A temperature and a confidence threshold that were fitted to validation examples."""
 
     temperature: float
-    threshold: float  # in log odds; as many validation examples lie below it as were wrong
+    threshold: float  # in log odds
+    tied_share: float
     calibration_error: float
 
     def estimated_error(self, logits: np.ndarray) -> float:
-        """The share of examples below the threshold: ATC (Garg and others 2022). It is no bound."""
-        odds = log_odds(logits, self.temperature)
-        return float(np.mean((odds < self.threshold) | np.isneginf(odds)))
+        """Return the share of examples below the threshold (ATC, by Garg and others 2022)."""
+        return Threshold(self.threshold, self.tied_share).error(log_odds(logits, self.temperature))
+
+    def error_unless_tied(self, logits: np.ndarray) -> float | None:
+        """Return that share without `tied_share`, or None if ties could move it by over 1%."""
+        below, tied = _count_below_and_tied(log_odds(logits, self.temperature), self.threshold)
+        return below / len(logits) if tied <= max(1, 0.01 * len(logits)) else None
 
 
-def calibrate(logits: np.ndarray, labels: np.ndarray) -> Calibrated:
-    """Fit a temperature (Guo and others 2017), and then the threshold, to labelled examples.
+def calibrate(logits: np.ndarray, labels: np.ndarray) -> Calibration:
+    """Fit a temperature (Guo and others 2017), and then a threshold, to labelled examples.
 
-    Without an error among them the best temperature would be 0, so it stays 1.
+    If no example is wrong, the best temperature would be 0, so it stays 1.
 
     Examples:
         >>> round(calibrate(np.array([[2.0, 0.0]] * 4), np.array([0, 0, 0, 1])).temperature, 4)
         1.8205
     """
-    right, finite = are_right(logits, labels), np.isfinite(logits).all(1)
-    temperature = 1.0 if right[finite].all() else _temperature(logits[finite], labels[finite])
-    threshold = np.append(np.sort(log_odds(logits, temperature)), np.inf)[np.sum(~right)]
-    missed = calibration_error(confidences(logits, temperature), right)
-    return Calibrated(temperature, float(threshold), missed)
+    wrong, finite = is_wrong(logits, labels), np.isfinite(logits).all(1)
+    temperature = _fit_temperature(logits[finite], labels[finite]) if wrong[finite].any() else 1.0
+    threshold = Threshold.fit(log_odds(logits, temperature), wrong.sum())
+    confidences = probabilities(logits, temperature).max(1)
+    return Calibration(temperature, *threshold, calibration_error(confidences, ~wrong))
 
 
-def are_right(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A tie is an error, as is a logit that is not finite, or a label that no logit stands for."""
-    is_true = labels[:, None] == np.arange(logits.shape[1])
-    own, other = (logits.max(1, where=where, initial=-np.inf) for where in (is_true, ~is_true))
-    return (own > other) & np.isfinite(logits).all(1)
+def _fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    logits, rows = logits.astype(float), np.arange(len(labels))
+
+    def cross_entropy(log_temperature: float) -> float:
+        return -log_softmax(logits / np.exp(log_temperature), axis=1)[rows, labels].mean()
+
+    limit = np.log(_MAX_TEMPERATURE)
+    return float(np.exp(minimize_scalar(cross_entropy, bounds=(-limit, limit)).x))
+
+
+def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    """Return each class's probability. An example with a logit that is not finite gets NaN."""
+    finite = np.isfinite(logits).all(1, keepdims=True)
+    return softmax(np.where(finite, logits, np.nan).astype(float) / temperature, axis=1)
 
 
 def log_odds(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
-    """Of the likeliest class, or −∞ if a logit is not finite. Probabilities near 1 would tie."""
+    """Return the log odds of the likeliest class, or −∞ if a logit is not finite.
+
+    They rank examples as confidence does, but do not round to a tie near a probability of 1.
+    """
     finite = np.isfinite(logits).all(1)
     ranked = np.sort(np.where(finite[:, None], logits, 0).astype(float), axis=1) / temperature
-    return np.where(finite, ranked[:, -1] - np.logaddexp.reduce(ranked[:, :-1], axis=1), -np.inf)
-
-
-def confidences(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
-    """The probability of the likeliest class, or NaN if a logit is not finite."""
-    odds = log_odds(logits, temperature)
-    return np.where(np.isneginf(odds), np.nan, np.exp(-np.logaddexp(0, -odds)))
-
-
-def _temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The cross-entropy is convex in 1/T, so the sign of its slope can be bisected."""
-    centred = logits.astype(float) - logits.max(1, keepdims=True)
-    own, low, high = centred[np.arange(len(labels)), labels].mean(), 1 / _HOTTEST, _HOTTEST
-    for _ in range(24):
-        weights = np.exp(centred / (middle := (low * high) ** 0.5))
-        is_too_sure = np.mean((weights * centred).sum(1) / weights.sum(1)) > own
-        low, high = (middle, high) if is_too_sure else (low, middle)
-    return float(middle)
+    return np.where(finite, ranked[:, -1] - logsumexp(ranked[:, :-1], axis=1), -np.inf)
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
-    """ECE: the mean distance between confidence and accuracy, over 15 equal bins (a, b].
+    """Return the mean distance between confidence and accuracy over 15 equal bins (ECE).
 
-    An example without a confidence counts as a fully confident one.
+    An example whose confidence is NaN counts as fully confident.
 
     Examples:
         >>> round(calibration_error(np.full(4, 0.880797), np.array([1, 1, 1, 0])), 6)

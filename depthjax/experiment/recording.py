@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import depthjax
-from depthjax.analysis.calibration import calibrate, calibration_error
+from depthjax.analysis.calibration import calibration_error
 from depthjax.config import models
 from depthjax.config.cells import plain
 from depthjax.data.preprocess import Scaling
@@ -51,10 +51,8 @@ def record(job: Job, seed: SeedState, fields: dict[str, Any]) -> tuple[Record, d
     if validation:
         logits = network.logits({0: validation.examples})[0]
         validation_error = evaluation.score(logits, validation.labels).error
-        # `predict` and `advise` work from these, also when the data has moved.
+        # `predict` works from these, also when the data has moved.
         arrays |= {"validation_logits": logits, "validation_labels": validation.labels}
-        if job.role == "run":
-            arrays["calibration"] = np.array(calibrate(logits, validation.labels))
     if not bundle.architecture and not diverged:
         probed = bundle.train_step.model, variables, scaling, splits.spec
         arrays["probe"] = probes.logits(*probed)

@@ -263,3 +263,11 @@ def _mark_winning_trials(manifest: Content, path: Path) -> None:
 
 
 # Arrays and checkpoints
+
+
+@_converts("arrays", before=3)
+def _mark_tied_share_unknown(arrays: Content, path: Path) -> None:
+    """Format 2 stored no validation logits, only a calibration whose threshold ignored ties."""
+    if "calibration" in arrays:
+        temperature, threshold, calibration_error = arrays["calibration"]
+        arrays["calibration"] = np.array([temperature, threshold, np.nan, calibration_error])

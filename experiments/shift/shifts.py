@@ -27,6 +27,12 @@ SETS: dict[str, tuple[str, dict[str, Any]]] = {
     "CIFAR-10": ("cifar10", {}),
 }
 FAMILIES = {"digits": ["MNIST", "USPS"], "faces": ["LFW", "UTKFace", "FairFace"]}
+# Each class's weight in a target, from its place between the first class (0) and the last (1).
+SHARES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "falling shares": lambda place: 20.0**-place,
+    "rising shares": lambda place: 20.0**place,
+    "one main class": lambda place: np.where(np.arange(len(place)) == len(place) // 2, 4.0, 1 / 9),
+}
 
 
 class Shift(NamedTuple):
@@ -55,14 +61,22 @@ def shifts() -> Iterator[Shift]:
         yield from (Shift(family, a, b) for a in names for b in names if a != b)
     for name, (_, strengths) in CORRUPTIONS.items():
         yield from (Shift("corruptions", "CIFAR-10", f"{name} {level}") for level in strengths)
+    for name in SETS:
+        kinds = list(SHARES)[:2] if name in FAMILIES["faces"] else SHARES
+        yield from (Shift("class shares", name, f"{name}, {kind}") for kind in kinds)
 
 
 def write(home: Path, sizes: list[int]) -> None:
-    """NAME-target.npz, and NAME-SIZE.npz, which holds so many other examples and that target."""
+    """Write each target as NAME-target.npz, and each source's training set as NAME-SIZE.npz."""
     home.mkdir(parents=True, exist_ok=True)
     for name in SETS:
         if not (home / f"{name}-target.npz").exists():
-            train, test = _divided(name)
+            train, held_out = _divided(name)
+            test = held_out.take(np.arange(TARGET))
+            for kind, weights in SHARES.items():
+                drawn = _with_shares(held_out, weights)
+                path = home / f"{name}, {kind}-target.npz"
+                np.savez(path, images=drawn.images, labels=drawn.labels)
             for size in sizes:
                 pool = {"x_train": train.images[:size], "y_train": train.labels[:size]}
                 np.savez(
@@ -76,13 +90,23 @@ def write(home: Path, sizes: list[int]) -> None:
             np.savez(home / f"{name} {level}-target.npz", images=images, labels=clean["labels"])
 
 
+def _with_shares(examples: Split, weights: Callable[[np.ndarray], np.ndarray]) -> Split:
+    """Return as many examples as have these class shares, up to TARGET. None is repeated."""
+    available = np.bincount(examples.labels)
+    shares = weights(np.linspace(0, 1, len(available)))
+    shares /= shares.sum()
+    counts = np.rint(shares * min(TARGET, (available / shares).min())).astype(int)
+    rows = [np.flatnonzero(examples.labels == label)[:count] for label, count in enumerate(counts)]
+    return examples.take(np.sort(np.concatenate(rows)))
+
+
 def _divided(name: str) -> tuple[Split, Split]:
-    """Faces are balanced, and LFW has one image of each person."""
+    """Return training and held-out examples. Faces are balanced, with one image of each person."""
     source, options = SETS[name]
     dataset, random = load(os.path.expandvars(source), **options), np.random.RandomState(0)
     train = dataset.train.take(random.permutation(len(dataset.train)))
     if dataset.test:
-        return train, dataset.test.take(random.permutation(len(dataset.test))[:TARGET])
+        return train, dataset.test.take(random.permutation(len(dataset.test)))
     rows = [np.flatnonzero(train.labels == label) for label in (0, 1)]
     in_turn = np.stack([some[: min(map(len, rows))] for some in rows], 1).ravel()
     return train.take(in_turn[TARGET:]), train.take(in_turn[:TARGET])

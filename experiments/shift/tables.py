@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/shift.md from results.csv.
+"""Rewrite the tables of docs/shift.md from results.csv and development.csv.
 
     python experiments/shift/tables.py
 
@@ -14,58 +14,76 @@ from depthjax.report.text_table import TextTable
 
 HOME = Path(__file__).parent
 ESTIMATES = {
-    "thresholded_confidence": "Thresholded confidence",
+    "default": "Default",
+    "one_seed": "Default, one seed",
+    "reweighted_validation": "Reweighted",
+    "optimal_transport": "Transport",
+    "scaled_disagreement": "Disagreement",
+    "thresholded_confidence": "Confidence",
+    "validation_error": "No shift assumed",
+}
+RISES = {
+    "default": "Default",
+    "thresholded_confidence": "Confidence",
     "disagreement": "Disagreement",
-    "validation_error": "Assuming no shift",
 }
 DISTANCES = {"pixel_kl": "Pixel KL", "feature_kl": "Feature KL"}
+OF_INPUTS = ["corruptions", "digits", "faces"]
 
 Table = tuple[list[str], list[list[str]]]
 
 
-def misses(results: pd.DataFrame) -> Table:
-    """The mean distance from the true error, with the mean signed miss beside it."""
-    shifted = results[results.family != "none"].assign(family="all shifts")
+def misses(results: pd.DataFrame, families: dict[str, list[str]]) -> Table:
+    """Return each estimate's mean distance from the true error, with a row for each named set."""
     rows = []
-    for (model, family), cases in pd.concat([results, shifted]).groupby(["model", "family"]):
+    for name, members in families.items():
+        cases = results[results.family.isin(members)]
         off = 100 * cases[list(ESTIMATES)].sub(cases.error, axis=0)
-        cells = [f"{off[key].abs().mean():.1f} ({off[key].mean():+.1f})" for key in ESTIMATES]
-        rows.append([str(model), str(family), str(len(cases)), *cells])
-    return ["Model", "Shift", "Cases", *ESTIMATES.values()], rows
+        rows.append([name, str(len(cases)), *(f"{miss:.1f}" for miss in off.abs().mean())])
+    return ["What changes", "Cases", *ESTIMATES.values()], rows
 
 
 def ranks(results: pd.DataFrame) -> Table:
-    """Spearman's correlation with the cost. An estimate counts by its rise over no shift."""
-    figures = ["error", *list(ESTIMATES)[:2]]
+    """Return Spearman's correlation with the rise in error. An estimate counts by its rise too."""
+    figures, names, rows = ["error", *RISES], DISTANCES | RISES, []
     own = results[results.family == "none"].set_index(["model", "source"])[figures]
-    shifted = results[results.family != "none"].set_index(["model", "source"])
+    shifted = results[results.family.isin(OF_INPUTS)].set_index(["model", "source"])
     shifted[figures] -= own.loc[shifted.index]
-    names, rows = DISTANCES | {key: ESTIMATES[key] for key in figures[1:]}, []
     for model, every in shifted.groupby("model"):
-        for family in ("all shifts", "corruptions", "faces"):
-            cases = every if family == "all shifts" else every[every.family == family]
+        for family in ("all", "corruptions", "faces"):
+            cases = every if family == "all" else every[every.family == family]
             found = cases[["error", *names]].corr("spearman").error
             rows.append([str(model), family, str(len(cases)), *(f"{found[k]:.2f}" for k in names)])
-    return ["Model", "Shift", "Cases", *names.values()], rows
+    return ["Model", "Shifts", "Cases", *names.values()], rows
 
 
 def every_case(results: pd.DataFrame) -> Table:
+    """Return the true error and the default estimate of both models on each target."""
     rows = []
     for (source, target), cases in results.groupby(["source", "target"], sort=False):
-        errors = 100 * cases[["error", "thresholded_confidence", "disagreement"]].to_numpy()
+        errors = 100 * cases[["error", "default"]].to_numpy()
         distances = [f"{round(cases[key].iloc[0]):,}" for key in DISTANCES]
         rows.append([str(source), str(target), *distances, *(f"{e:.1f}" for e in errors.ravel())])
-    columns = [f"{m}: {c}" for m in ("Conv.", "Features") for c in ("error", "conf.", "disagr.")]
+    columns = [f"{m}: {c}" for m in ("Convolutional", "Features") for c in ("error", "estimate")]
     return ["Trained on", "Target", *DISTANCES.values(), *columns], rows
 
 
 if __name__ == "__main__":
     measured, page = pd.read_csv(HOME / "results.csv"), HOME.parents[1] / "docs" / "shift.md"
+    usual = {"Nothing": ["none"], "The class shares": ["class shares"]}
+    of_study = {"The inputs": OF_INPUTS} | {f"… {name}": [name] for name in OF_INPUTS}
+    of_study["Either"] = ["class shares", *OF_INPUTS]
+    of_development = {"The inputs": ["inputs"], "Both at once": ["both"]}
+    tables = {
+        "misses": misses(measured, usual | of_study),
+        "development": misses(pd.read_csv(HOME / "development.csv"), usual | of_development),
+        "ranks": ranks(measured),
+        "every_case": every_case(measured),
+    }
     made = {}
-    for make in (misses, ranks, every_case):
-        header, body = make(measured)
-        body = [[re.sub(r"-(?=\d+(\.|$))(?<!\w-)", "−", cell) for cell in row] for row in body]
-        made[make.__name__] = TextTable("", "", "", header, body).markdown()
+    for name, (header, body) in tables.items():
+        body = [[re.sub(r"^-", "−", cell) for cell in row] for row in body]
+        made[name] = TextTable("", "", "", header, body).markdown()
     text = re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{made[found[1]]}<!-- end -->",

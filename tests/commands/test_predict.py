@@ -1,42 +1,21 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
+from scipy.stats import beta
+from stored import store
 from support import ROOT, as_json, tiny
 
 import depthjax
-from depthjax.analysis import calibration
 from depthjax.commands.predict import predict
+from depthjax.commands.predict.selection import choose
 from depthjax.data.identity import identities
+from depthjax.experiment.trained import Trained
 from depthjax.nn import pretrained
 from depthjax.store.runs import RunStore
-
-
-def logits_at(*confidences):
-    return np.log([[p, *[(1 - p) / 2] * 2] for p in confidences])
-
-
-def test_the_threshold_leaves_as_many_below_it_as_were_wrong():
-    source, target = logits_at(0.5, 0.6, 0.7, 0.8, 0.9), logits_at(0.4, 0.55, 0.65, 0.75, 0.9)
-    assert calibration.calibrate(source, np.array([0, 1, 0, 1, 0])).estimated_error(target) == 0.6
-    assert calibration.calibrate(source, np.ones(5, int)).estimated_error(target) == 1
-    faultless = calibration.calibrate(source, np.zeros(5, int))
-    assert faultless.temperature == 1 and faultless.estimated_error(target) == 0.2
-    assert faultless.estimated_error(np.array([[np.nan, 0, 0], [9, 0, 0]])) == 0.5
-
-
-@given(st.integers(0, 1000), st.floats(0.2, 30))
-def test_calibration_undoes_a_scale_and_recovers_its_own_error(seed, scale):
-    random = np.random.default_rng(seed)
-    logits = 3 * random.normal(size=(2000, 4))
-    labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    fitted = calibration.calibrate(scale * logits, labels)
-    assert fitted.temperature == pytest.approx(scale, 0.15) and fitted.calibration_error < 0.05
-    assert fitted.estimated_error(scale * logits) == np.mean(logits.argmax(1) != labels)
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +34,8 @@ def test_the_best_setting_on_validation_labels_the_test_split(swept, tmp_path):
     found = predict(tmp_path / "moved", "digits")
     assert found["run_id"] == row.run_id and found["error"] == pytest.approx(row.test_error)
     assert all(abs(value - row.test_error) < 0.06 for value in found["estimates"].values())
+    methods = [value for name, value in found["estimates"].items() if name != "disagreement"]
+    assert found["estimated_by"] == "combined" and found["spread"] == pytest.approx(np.ptp(methods))
     written, test = pd.read_csv(found["out"]), depthjax.data.load("digits").test
     assert list(written) == ["example", "class", "probability"]
     right = written["class"] == test.labels
@@ -72,16 +53,16 @@ def test_estimates_follow_a_shift_and_never_see_the_labels(swept):
     assert min(labelled["error"], bare["estimated_error"]) > 1.5 * bare["validation_error"]
 
 
-def test_a_run_without_a_stored_calibration_gets_it_from_its_data(swept, monkeypatch):
+def test_a_run_without_stored_validation_logits_gets_them_from_its_data(swept, monkeypatch):
     stored, arrays = predict(swept[0], "digits"), RunStore.arrays
     monkeypatch.setattr(
         RunStore,
         "arrays",
-        lambda *run: {k: v for k, v in arrays(*run).items() if k != "calibration"},
+        lambda *run: {k: v for k, v in arrays(*run).items() if k != "validation_logits"},
     )
     again = predict(swept[0], "digits")
     assert again["temperature"] == pytest.approx(stored["temperature"]) != 1
-    assert again["estimates"] == stored["estimates"]
+    assert again["estimates"] == pytest.approx(stored["estimates"], abs=1e-4)
 
 
 def test_unknown_classes_are_errors_unless_none_is_known(swept):
@@ -92,17 +73,16 @@ def test_unknown_classes_are_errors_unless_none_is_known(swept):
     assert "error" not in predict(swept[0], (test.images, test.labels + 20))
 
 
-def test_no_file_of_the_users_is_overwritten_unless_named(swept, cli, tmp_path):
+def test_no_file_of_the_users_is_overwritten(swept, cli, tmp_path):
     folder = shutil.copytree(swept[0], tmp_path / "copy")
     np.save("new.npy", np.zeros((3, 8, 8), np.uint8))
     (folder / "predictions").mkdir(exist_ok=True)
     (mine := folder / "predictions" / "new.csv").write_text("mine")
     assert "did not write" in cli("predict", folder, "new.npy", status=2).stderr
     assert "overwrite" in cli("predict", folder, "new.npy", "--out", "new.npy", status=2).stderr
-    assert "name a file" in cli("predict", folder, "new.npy", "--out", ".", status=2).stderr
+    assert "Name a file" in cli("predict", folder, "new.npy", "--out", ".", status=2).stderr
+    assert "overwrite" in cli("predict", folder, "new.npy", "--out", mine, status=2).stderr
     assert mine.read_text() == "mine"
-    assert "not bounds" in cli("predict", folder, "new.npy", "--out", mine).stdout
-    assert len(pd.read_csv(mine)) == 3
 
 
 def test_an_old_run_of_one_seed_without_validation_says_what_is_missing(cli, tmp_path):
@@ -111,6 +91,141 @@ def test_an_old_run_of_one_seed_without_validation_says_what_is_missing(cli, tmp
     assert found["estimated_error"] is found["temperature"] is None and found["unknown"]
     notes = " ".join(found["notes"])
     assert "data.validation" in notes and "two seeds" in notes and "--run" in found["chosen"]
+
+
+def test_an_old_run_keeps_its_calibration_when_its_data_has_gone(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests" / "format_2", tmp_path / "old")
+    test = depthjax.data.load("digits", classes=[3, 8]).test
+    before = predict(folder, test.images)
+
+    def gone(*_):
+        raise depthjax.InputError("It has moved.")
+
+    monkeypatch.setattr(Trained, "data", gone)
+    after = predict(folder, test.images)
+    assert (before["estimated_by"], after["estimated_by"]) == ("combined", "thresholded_confidence")
+    assert after["temperature"] == pytest.approx(before["temperature"], 1e-3)
+    assert after["estimated_error"] == pytest.approx(before["estimates"]["thresholded_confidence"])
+
+
+def answers(count, seed, noise=0.22):
+    """Two yes/no columns. The first gives the label, but for `noise`."""
+    random = np.random.default_rng(seed)
+    a, b = random.integers(2, size=(2, count))
+    labels = a ^ (random.random(count) < noise)
+    words = np.array(["no", "yes"])
+    return pd.DataFrame({"a": words[a], "b": words[b], "label": words[labels]})
+
+
+@pytest.mark.parametrize("validation", [0.3, 0])
+def test_tied_confidences_and_seeds_that_agree_never_give_an_estimate_of_zero(validation, tmp_path):
+    answers(3000, 0).to_csv(tmp_path / "old.csv", index=False)
+    answers(1000, 1).to_csv(tmp_path / "new.csv", index=False)
+    data = {"source": tmp_path / "old.csv", "validation": validation}
+    depthjax.run(tiny(data=data) | {"seeds": 2}, tmp_path / "out", report=False)
+    found = predict(tmp_path / "out", tmp_path / "new.csv")
+    given = [value for value in found["estimates"].values() if value is not None]
+    assert given == pytest.approx([0.22] * (3 if validation else 0), abs=0.04)
+    assert found["estimated_error"] == (pytest.approx(0.22, abs=0.04) if validation else None)
+
+
+def test_a_collapsed_run_is_flagged_and_has_no_estimate_by_disagreement(cli, tmp_path):
+    labels = (np.random.default_rng(0).random(1500) < 0.3).astype(int)
+    answers(1500, 1).assign(label=labels).to_csv("noise.csv", index=False)
+    depthjax.run(tiny(data={"source": "noise.csv"}) | {"seeds": 3}, "out", report=False)
+    said = cli("predict", "out", "noise.csv").stdout
+    assert "1,500 as 0" in said and "not clearly better than guessing" in said
+    assert "no estimate by disagreement" in said and " 0.0%" not in said
+
+
+def test_without_validation_the_disagreement_is_scaled_by_the_test_error(tmp_path):
+    table = depthjax.run(tiny() | {"seeds": 2}, tmp_path, report=False)
+    found = predict(tmp_path, "digits")
+    assert found["estimated_by"] == "scaled_disagreement"
+    assert found["estimated_error"] == pytest.approx(table.test_error[0], abs=0.005)
+
+
+@pytest.mark.parametrize("validated", [True, False])
+def test_a_setting_is_never_chosen_for_its_survivors(validated, tmp_path):
+    def error(settings, seed, _):
+        return None if settings.model.depth == 2 and seed >= 3 else 0.1
+
+    config = {"seeds": 8, "sweep": {"model.depth": [2, 3]}}
+    folder, _ = store(tmp_path / "both", config, error, sets=[] if validated else None, size=30)
+    assert choose(folder, None).run.settings.model.depth == 3
+    folder, _ = store(tmp_path / "one", {"seeds": 8, "model.depth": 2}, error, size=30)
+    assert "5 of the setting's 8 seeds diverged" in choose(folder, None).reason
+
+
+def test_each_source_and_request_keeps_its_own_file(swept, tmp_path):
+    folder = shutil.copytree(swept[0], tmp_path / "copy")
+    paths = [tmp_path / site / "2024" / "new.npy" for site in ("siteA", "siteB")]
+    for count, path in enumerate(paths, 3):
+        path.parent.mkdir(parents=True)
+        np.save(path, np.zeros((count, 8, 8), np.uint8))
+    sources = [*paths, *(np.zeros((count, 8, 8), np.uint8) for count in (5, 6))]
+    written = [predict(folder, source)["out"] for source in sources]
+    assert [len(pd.read_csv(path)) for path in written] == [3, 4, 5, 6]
+    assert written[0].endswith("2024-new.csv") and predict(folder, paths[1])["out"] == written[1]
+    assert predict(folder, paths[0], run=swept[1].run_id[0])["out"] not in written
+
+
+def test_every_class_can_get_its_probability(swept, cli):
+    cli("predict", swept[0], "digits", "--probabilities", "--out", "all.csv")
+    written = pd.read_csv("all.csv")
+    each = written[[f"probability_{digit}" for digit in range(10)]].to_numpy()
+    np.testing.assert_allclose(each.sum(1), 1, atol=1e-5)
+    assert (each.argmax(1) == written["class"]).all() and (each.max(1) == written.probability).all()
+
+
+def test_a_labelled_sample_gives_an_exact_interval(swept, cli):
+    test = depthjax.data.load("digits").test
+    np.save("new.npy", test.images)
+
+    def sample(size):
+        asked = "new.npy", "--out", "new.csv", "--sample", size, "--json"
+        return as_json(cli("predict", swept[0], *asked))["sample"]
+
+    def fill(path, count):
+        sheet = pd.read_csv(path)
+        sheet["label"] = pd.Series(test.labels[sheet.example][:count], dtype="Int64")
+        sheet[::-1].to_csv(path, index=False)
+        return sheet.example
+
+    first = sample(60)
+    assert (first["labelled"], first["error"], first["low"], first["high"]) == (0, None, 0, 1)
+    fill(first["sheet"], 50)
+    part = sample(60)
+    rows = fill(first["sheet"], 60)
+    whole, wrong = sample(60), (pd.read_csv("new.csv")["class"] != test.labels)[rows].sum()
+    assert rows.is_unique and whole["error"] == wrong / 60 > 0 and whole["sheet"] is None
+    exact = beta.ppf([0.025, 0.975], [wrong, wrong + 1], [61 - wrong, 60 - wrong])
+    assert [whole["low"], whole["high"]] == pytest.approx(exact)
+    assert part["labelled"] == 50 and part["low"] <= whole["low"] < whole["high"] < part["high"]
+    assert len(pd.read_csv(sample(100)["sheet"])) == 40
+    assert predict(swept[0], "digits", sample=60)["sample"] == whole  # by the source's own labels
+    np.save("new.npy", test.images[::-1])
+    assert sample(60)["labelled"] == 0
+    assert "at least 1" in cli("predict", swept[0], "new.npy", "--sample", 0, status=2).stderr
+
+
+@pytest.mark.parametrize("saved_as", ["semicolons", "utf-16", "xlsx"])
+def test_a_sheet_is_read_as_a_spreadsheet_saves_it(saved_as, swept, tmp_path):
+    test = depthjax.data.load("digits").test
+    asked = {"source": test.images, "out": tmp_path / "new.csv", "sample": 40}
+    path = Path(predict(swept[0], **asked)["sample"]["sheet"])
+    sheet = pd.read_csv(path, dtype={"draw": float})
+    sheet = sheet.assign(label=test.labels[sheet.example], remark="é").rename(columns=str.title)
+    if saved_as == "xlsx":
+        sheet.to_excel(path.with_suffix(".xlsx"), index=False, startrow=2)
+    elif saved_as == "utf-16":
+        sheet.to_csv(path, sep="\t", encoding="utf-16")
+    else:
+        sheet.to_csv(path, sep=";", encoding="cp1252", index=False, lineterminator="\r\n\r\n")
+    assert predict(swept[0], **asked)["sample"] == predict(swept[0], "digits", sample=40)["sample"]
+    sheet.assign(Draw=1).to_csv(path, index=False)
+    with pytest.raises(depthjax.InputError, match="its own number"):
+        predict(swept[0], **asked)
 
 
 def patients(count, seed):
@@ -133,7 +248,7 @@ def test_a_table_goes_from_advice_to_predictions_in_three_commands(cli, tmp_path
     found = as_json(cli("predict", "runs/old", "new.csv", "--out", "labels.csv", "--json"))
     written = pd.read_csv("labels.csv", dtype=str)
     assert set(written["class"]) == {"'=ill", "-1"} and written.example[0] == "'@p1-0"
-    error = (written["class"].str.lstrip("'") != new.results).mean()
+    error = (written["class"].str.lstrip("'") != new.outcome).mean()
     assert error < 0.2 and found["estimated_error"] == pytest.approx(error, abs=0.12)
     assert "age, ward" in cli("predict", "runs/old", "digits", status=2).stderr
 

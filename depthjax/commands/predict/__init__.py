@@ -1,5 +1,8 @@
-"""Labelling a source with a trained run, and estimating the error there without its labels."""
+"""Label a source with a trained run, and estimate the error there without its labels."""
 
+import contextlib
+import hashlib
+import itertools
 import json
 import os
 import re
@@ -12,23 +15,23 @@ import numpy as np
 import pandas as pd
 
 from depthjax.analysis import calibration
-from depthjax.analysis.calibration import Calibrated
+from depthjax.commands.predict.estimates import FEW_EXAMPLES, estimate
+from depthjax.commands.predict.labels import Sample, mistakes
 from depthjax.commands.predict.selection import choose
 from depthjax.config import keys
 from depthjax.config.schema import Source
 from depthjax.data.assemble import some
-from depthjax.data.dataset import SPLIT_NAMES, UNLABELLED, Dataset, Split
+from depthjax.data.dataset import SPLIT_NAMES, Dataset, Split
 from depthjax.data.sources import locate, short_name
 from depthjax.errors import InputError, require
 from depthjax.experiment.restore import Reloader
-from depthjax.experiment.trained import Trained, loaded
-from depthjax.measures import disagreement
+from depthjax.experiment.trained import loaded
 from depthjax.store import files, outputs, tables
 from depthjax.store.folder import RunFolder
-from depthjax.training import evaluation
 
-_MOST_SEEDS = 10
-_FEW = 100  # examples, below which a share of them is rough
+_MAX_SEEDS = 10  # that the estimates use
+_MAX_LOGITS = 2_000_000  # of each seed; the estimates use a random part of a larger source
+_SOURCES = "predictions/sources.json"  # the request that each default CSV answers
 
 
 def predict(
@@ -38,6 +41,8 @@ def predict(
     run: str | None = None,
     out: str | os.PathLike[str] | None = None,
     split: str | None = None,
+    sample: int | None = None,
+    probabilities: bool = False,
     settings: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> dict[str, Any]:
@@ -51,6 +56,9 @@ def predict(
         out: The CSV; by default predictions/NAME.csv in the run folder.
         split: "train", "validation", "test" or "all". By default a source's test split is
             labelled, or all of a source that has none.
+        sample: How many random examples to label, for an exact interval. Those without a label are
+            listed in a sheet beside the CSV. Fill it in, and make the same call again.
+        probabilities: Whether the CSV gets a column for every class's probability.
         settings: How to read the source, if not as the run's own: `{"data.label": "kind"}`.
         trust_code: As for `load_run`, if the model is code that you have not run.
 
@@ -69,70 +77,68 @@ def predict(
         >>> bool(found["error"] == results.test_error[0])
         True
     """
+    is_count = sample is None or (isinstance(sample, int | np.integer) and sample >= 1)
+    require(is_count, "--sample", sample, "a whole number of at least 1")
     store = RunFolder(folder, trust_code=trust_code)
     options, notes = _options(settings or {}), list[str]()
     choice, reloader = choose(store, run), Reloader(store)
     trained, located = loaded(reloader, choice.run), locate(source, Path())
-    own = (choice.run.source or {}).get("source")
     target = None if out is None else outputs.check_file(out, "predict")
     dataset = trained.read(located, **options)
     notes += dataset.notes
     examples, part = _examples(dataset, split, notes)
-    if part != "test" and own and _is_same(located, own):
+    if part != "test" and _is_same(located, (choice.run.source or {}).get("source")):
         notes.append("The run was trained on this source, so all these figures are too low.")
     if options.get("label") and not dataset.classes:
         notes.append(f"The source has no labels in a column {options['label']!r}.")
-    if len(examples) < _FEW:
+    if len(examples) < FEW_EXAMPLES:
         notes.append("With so few examples, any figure for their error is rough.")
-    stored = trained.as_stored(examples.images)
 
-    def logits_of(network: Trained) -> np.ndarray:
-        return evaluation.logits(network.classifier, network.variables, network.scaling, stored)
-
-    logits, fitted = logits_of(trained), _calibrated(trained, store, notes)
-    votes = [logits.argmax(1)]
-    for other in choice.others[: _MOST_SEEDS - 1]:
+    seeds = [trained]
+    for other in choice.others[: _MAX_SEEDS - 1]:
         try:
-            votes.append(logits_of(loaded(reloader, other)).argmax(1))
+            seeds.append(loaded(reloader, other))
         except InputError as error:
             notes.append(f"Left out the seed {other.seed}. {error}")
-    if len(votes) < 2:
-        notes.append("Disagreement needs two seeds. Train the config with seeds = 3.")
-    estimates = {
-        "thresholded_confidence": fitted and fitted.estimated_error(logits),
-        "disagreement": float(disagreement(np.array(votes))) if len(votes) > 1 else None,
-    }
-    method = next((name for name, value in estimates.items() if value is not None), "")
-    table = _table(examples, logits, trained.classes, fitted.temperature if fitted else 1.0)
+    logits = trained.logits(examples.images)
+    rows = np.random.RandomState(0).permutation(len(logits))[: _MAX_LOGITS // logits.shape[1]]
+    of_others = [seed.logits(examples.images[rows]) for seed in seeds[1:]]
+    estimates = estimate(seeds, np.stack([logits[rows], *of_others]), store.runs, notes)
+
+    calibrated = calibration.probabilities(logits, estimates["temperature"] or 1.0)
+    table = _table(examples, calibrated, trained.classes, probabilities)
     if target:
         outputs.write_file(target, tables.to_csv(table), "predict")
     else:
-        target = store.path / (name := f"predictions/{short_name(source)}.csv")
-        store.outputs.write({name: tables.to_csv(table)}, "predict")
+        request = {"source": _identity(located, examples, store), "split": split, "run": run}
+        target = _write_to_folder(store, short_name(source), request, tables.to_csv(table))
     counts = table["class"].astype(str).value_counts()
-    answer = {
+    answer = estimates | {
         "run_id": choice.run.run_id,
         "chosen": choice.reason,
-        "seeds": len(votes),
+        "seeds": len(seeds),
         "split": part,
         "examples": len(examples),
         "counts": {name: counts.get(name, 0) for name in trained.classes},
         "validation_size": choice.run.validation_size,
         "validation_error": choice.run.validation_error,
-        "temperature": fitted and fitted.temperature,
-        "calibration_error": fitted and fitted.calibration_error,
-        "estimated_error": estimates.get(method),
-        "estimated_by": method or None,
-        "estimates": estimates,
         "kind": "estimate",
-        **_truth(trained, dataset.classes, examples.labels, logits, notes),
         "notes": notes,
         "out": str(target),
     }
+    labels = np.array([*dataset.classes, ""])[examples.labels]  # an unlabelled example has −1
+    errors, unknown = mistakes(trained, logits, labels, notes)
+    if labelled := np.isfinite(errors).sum():
+        answer |= {"error": np.nanmean(errors), "labelled": labelled, "unknown": unknown}
+    if sample:
+        drawn = Sample(examples, sample, target)
+        by_sheets = mistakes(trained, logits[drawn.rows], drawn.labels(), notes)[0]
+        answer["sample"] = drawn.summary(np.fmax(errors[drawn.rows], by_sheets))
     return json.loads(files.to_json(answer))
 
 
 def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keys under `data` as options of `load`. Any other key is refused."""
     flat, known = keys.flatten(settings), [key for key in Source.model_fields if key != "source"]
     if others := [key for key in flat if key not in [f"data.{name}" for name in known]]:
         raise InputError(
@@ -144,6 +150,7 @@ def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_same(source: Any, other: Any) -> bool:
+    """Return whether two sources are the same file or the same named data set."""
     if not (isinstance(source, str | Path) and isinstance(other, str | Path)):
         return False
     try:
@@ -153,20 +160,19 @@ def _is_same(source: Any, other: Any) -> bool:
 
 
 def _examples(dataset: Dataset, wanted: str | None, notes: list[str]) -> tuple[Split, str]:
-    """With a name for each: its own, or its place in its split."""
+    """Return the examples to label, and their split's name. Unnamed ones get their index."""
     splits, usual = dataset.splits, "test" if dataset.test else "all"
     part = SPLIT_NAMES.get(wanted.lower(), wanted.lower()) if wanted else usual
     require(part in (*splits, "all"), "--split", wanted, f"one of {some([*splits, 'all'])}")
     if not wanted and dataset.test:
         notes.append("Only the source's test split was labelled. For the rest, pass --split all.")
     chosen = splits if part == "all" else {part: splits[part]}
-    named = [
-        replace(split, names=np.char.add(f"{name}/" * (len(chosen) > 1), rows.astype(str)))
-        if split.names is None
-        else split
-        for name, split in chosen.items()
-        for rows in [np.arange(len(split))]
-    ]
+    named = []
+    for name, split in chosen.items():
+        if split.names is None:
+            prefix = f"{name}/" if len(chosen) > 1 else ""
+            split = replace(split, names=np.char.add(prefix, np.arange(len(split)).astype(str)))
+        named.append(split)
     if len(named) == 1:
         return named[0], part
     images, labels, names = (
@@ -176,56 +182,40 @@ def _examples(dataset: Dataset, wanted: str | None, notes: list[str]) -> tuple[S
     return Split(images, labels, names=names), part
 
 
-def _calibrated(trained: Trained, folder: RunFolder, notes: list[str]) -> Calibrated | None:
-    """As it was stored with the run, or else from its validation examples, loaded again."""
-    run, arrays = trained.stored, folder.runs.arrays(trained.stored)
-    lacking = "The probabilities are not calibrated, and thresholded confidence is missing"
-    if not run.validation_size:
-        notes.append(f"{lacking}: the run had no validation part. Set data.validation = 0.2.")
-        return None
-    if "calibration" in arrays:
-        fitted = Calibrated(*arrays["calibration"].tolist())
-    else:
-        try:
-            validation = trained.data("validation")
-        except InputError:
-            source = run.settings.data.source
-            notes.append(f"{lacking}: the validation examples in {source} have moved or changed.")
-            return None
-        fitted = calibration.calibrate(trained.logits(validation.images), validation.labels)
-    if run.validation_error == 0:
-        notes.append("No validation example was wrong, so the temperature could not be fitted.")
-    elif run.validation_size < _FEW:
-        notes.append(f"With {run.validation_size} validation examples, the calibration is rough.")
-    return fitted
-
-
 def _table(
-    examples: Split, logits: np.ndarray, classes: tuple[str, ...], temperature: float
+    examples: Split, probabilities: np.ndarray, classes: tuple[str, ...], every_class: bool
 ) -> pd.DataFrame:
-    """An example whose logits are not finite gets no class."""
+    """Return the CSV's rows. An example whose logits are not finite gets no class."""
     # A class such as −1 is a number, and needs no guard against being taken for a formula.
     names = np.array([int(c) if re.fullmatch(r"-[1-9][0-9]*", c) else c for c in classes], object)
-    sure = calibration.confidences(logits, temperature)
-    chosen = pd.Series(np.where(np.isnan(sure), "", names[logits.argmax(1)]), dtype=object)
-    return pd.DataFrame({"example": examples.names, "class": chosen, "probability": sure.round(6)})
+    confidences = probabilities.max(1)
+    chosen = np.where(np.isnan(confidences), "", names[probabilities.argmax(1)])
+    columns = {"example": examples.names, "class": pd.Series(chosen, dtype=object)}
+    columns["probability"] = confidences.round(6)
+    if every_class:
+        names = np.char.add("probability_", classes)
+        columns |= dict(zip(names, probabilities.T.round(6), strict=True))
+    return pd.DataFrame(columns)
 
 
-def _truth(
-    trained: Trained, own: tuple[str, ...], given: np.ndarray, logits: np.ndarray, notes: list[str]
-) -> dict[str, Any]:
-    """The error on the examples that have labels. A class that the run lacks is always wrong."""
-    if not (has_label := given != UNLABELLED).any():
-        return {}
-    labels = np.array(trained.labels_of(own))[given[has_label]]
-    wrong, is_new = ~calibration.are_right(logits[has_label], labels), labels < 0
-    new = some([repr(own[label]) for label in np.unique(given[has_label][is_new])])
-    if is_new.all():
-        notes.append(f"The run knows none of the classes {new}, so they were not taken as labels.")
-        return {}
-    if is_new.any():
-        notes.append(
-            f"The run does not know the classes {new}. Their {is_new.sum():,} examples count as "
-            f"errors; on the rest the error is {wrong[~is_new].mean():.1%}."
-        )
-    return {"error": wrong.mean(), "labelled": len(labels), "unknown": is_new.sum()}
+def _identity(source: Any, examples: Split, folder: RunFolder) -> str:
+    """Return a source's name, its path from the run folder, or a digest of what is in memory."""
+    if isinstance(source, Path):
+        with contextlib.suppress(ValueError):  # there is no relative path to another drive
+            return os.path.relpath(source.resolve(), folder.path.resolve())
+    if isinstance(source, str | Path):
+        return str(source)
+    return hashlib.sha256(np.ascontiguousarray(examples.images).data).hexdigest()[:16]
+
+
+def _write_to_folder(folder: RunFolder, stem: str, request: dict[str, Any], csv: str) -> Path:
+    """Write predictions/STEM.csv, or STEM-2.csv and so on if that answers another request."""
+    with folder.outputs.locked():
+        index = folder.path / _SOURCES
+        requests = files.read_json(index)["files"] if index.exists() else {}
+        # Some file systems do not tell upper from lower case.
+        names = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
+        name = next(name for name in names if requests.get(name.lower(), request) == request)
+        listed = files.sealed({"files": requests | {name.lower(): request}}, 1)
+        folder.outputs.write({_SOURCES: listed, f"predictions/{name}.csv": csv}, "predict")
+    return folder.path / "predictions" / f"{name}.csv"

@@ -1,12 +1,15 @@
-"""Which of a folder's runs to predict with. No test error is ever read."""
+"""Choose which of a folder's runs to predict with. Test errors play no part in the choice."""
 
 from collections import defaultdict
 from typing import NamedTuple
 
+import numpy as np
+
+from depthjax.analysis.comparisons import mean_counting_diverged
 from depthjax.data.assemble import some
 from depthjax.errors import InputError
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Listing, Record
+from depthjax.store.records import Record
 
 
 class Choice(NamedTuple):
@@ -18,59 +21,56 @@ class Choice(NamedTuple):
 
 
 def choose(folder: RunFolder, prefix: str | None) -> Choice:
-    """The run that was named, or else the first seed of the latest config's best setting.
-
-    The best seed would owe part of its validation error to luck, and be calibrated too boldly.
-    """
-    if prefix is None:
-        return _best(folder)
+    """Return the run whose id starts with `prefix`, or else the first seed of the best setting."""
     if not folder.runs.path.is_dir():
-        folder.latest()
-    run = folder.runs.find(prefix)
-    for manifest in folder.manifests():
-        for listings in (manifest.runs, manifest.trials):
-            if own := next((entry for entry in listings if entry.run_id == run.run_id), None):
-                alike = [e for e in listings if _setting(e) == _setting(own) and e is not own]
-                return Choice(run, _usable(folder, alike), "named")
-    return Choice(run, [], "named")
+        folder.latest()  # raises if this is not a run folder
+    run, reason = _best(folder) if prefix is None else (folder.runs.find(prefix), "named")
+    others = [other for i in _other_seeds(folder, run.run_id) if (other := folder.runs.record(i))]
+    if diverged := len(others) - len(_usable(others)):
+        reason += f" ({diverged} of the setting's {len(others) + 1} seeds diverged)"
+    return Choice(run, _usable(others), reason)
 
 
-def _best(folder: RunFolder) -> Choice:
-    listed, groups = folder.latest().runs, defaultdict(list)
-    for listing in listed:
-        if listing.fold == listed[0].fold:
-            groups[_setting(listing)].append(listing)
-    found = [runs for listings in groups.values() if (runs := _usable(folder, listings))]
-    if not found:
+def _best(folder: RunFolder) -> tuple[Record, str]:
+    """Return the best setting's first run. Its best run would owe part of its error to luck."""
+    by_cell = defaultdict(list)
+    for listing in folder.latest().runs:
+        if record := folder.runs.record(listing.run_id):
+            by_cell[listing.cell].append(record)
+    if not (settings := [runs for runs in by_cell.values() if _usable(runs)]):
         causes = folder.runs.damaged or ["They diverged, failed or are unfinished."]
         raise InputError(f"{folder.path} has no run to predict with. {causes[0]}")
-    tasks = {(runs[0].settings.data.source, runs[0].classes): runs[0] for runs in found}
+    tasks = {(run.settings.data.source, run.classes): run for run, *_ in map(_usable, settings)}
     if len(tasks) > 1:
         choices = some([f"{run.run_id} ({source})" for (source, _), run in tasks.items()])
         raise InputError(f"The runs learnt from different data. Name one with --run: {choices}.")
 
-    def error(runs: list[Record]) -> float:
-        return sum(run.validation_error or 0.0 for run in runs) / len(runs)
-
-    validated = [runs for runs in found if all(r.validation_error is not None for r in runs)]
-    if len(found) == 1:
-        runs, reason = found[0], "the first seed"
-    elif validated:
-        runs = min(validated, key=error)
+    if len(settings) == 1:
+        best, reason = settings[0], "the first seed"
+    elif validated := [runs for runs in settings if _usable(runs)[0].validation_size]:
+        best = min(validated, key=_validation_error)
         reason = f"the first seed of the best of {len(validated)} settings on validation"
     else:
-        runs = max(found, key=lambda runs: runs[0].train_size)
+        best = max(settings, key=lambda runs: (len(_usable(runs)) / len(runs), runs[0].train_size))
         reason = (
-            f"the first with the most examples, since no validation error tells the {len(found)} "
-            "settings apart; --run names another"
+            f"the first with the most examples, since no validation error tells the "
+            f"{len(settings)} settings apart; --run names another"
         )
-    return Choice(runs[0], runs[1:], reason)
+    return _usable(best)[0], reason
 
 
-def _setting(listing: Listing) -> tuple:
-    return listing.cell, listing.fold, *listing.labels.values()
+def _other_seeds(folder: RunFolder, run_id: str) -> list[str]:
+    """Return the ids of the runs that differ from this one only in their seed."""
+    for listings in (part for m in folder.manifests() for part in (m.runs, m.trials)):
+        settings = [(run.run_id, (run.cell, run.fold, run.labels)) for run in listings]
+        if own := next((setting for i, setting in settings if i == run_id), None):
+            return [i for i, setting in settings if setting == own and i != run_id]
+    return []
 
 
-def _usable(folder: RunFolder, listings: list[Listing]) -> list[Record]:
-    records = (folder.runs.record(listing.run_id) for listing in listings)
-    return [record for record in records if record and record.status != "diverged"]
+def _validation_error(runs: list[Record]) -> float:
+    return mean_counting_diverged(np.array([run.validation_error for run in runs], float))
+
+
+def _usable(runs: list[Record]) -> list[Record]:
+    return [run for run in runs if run.status != "diverged"]
