@@ -337,7 +337,12 @@ def _as_floats(inputs: ArrayLike) -> Array:
     return inputs if jnp.issubdtype(inputs.dtype, jnp.floating) else inputs.astype(float)
 
 
-# The penalties, keyed by the values of the config key `loss.penalty`.
+# The losses, and the penalties on logits, by their names in `loss.base` and `loss.penalty`.
+BASES: dict[str, Callable[..., PerExample]] = {
+    "focal": focal_cross_entropy,
+    "adjusted": adjusted_cross_entropy,
+    "squared": squared_loss,
+}
 PENALTIES = {"margin": margin_penalty, "pairwise": pairwise_margin_penalty}
 
 

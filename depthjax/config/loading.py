@@ -53,7 +53,9 @@ class Config:
     def metric(self) -> Metric:
         """What tuning scores. By default it is the balanced error if any cell aims at that."""
         everything = (cell.settings for tried in self.candidates.values() for cell in tried)
-        aims_at_balance = any(s.data.balance or s.loss.base == "adjusted" for s in everything)
+        aims_at_balance = any(
+            s.data.changes_class_shares or s.loss.base == "adjusted" for s in everything
+        )
         return self.setup.tune.metric or ("balanced_error" if aims_at_balance else "error")
 
     @property

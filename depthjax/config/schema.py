@@ -16,7 +16,7 @@ from pydantic import (
 
 from depthjax import limits
 from depthjax.config.presentation import Presentation
-from depthjax.losses import PENALTIES
+from depthjax.losses import BASES, PENALTIES
 
 
 def _plain(value: Any) -> Any:
@@ -95,6 +95,7 @@ class Data(Source):
     folds: Annotated[Count, Field(ge=2)] | None = None
     hold_by: Annotated[Literal["class", "content"], Lower] = "class"
     balance: bool = False
+    imbalance: Annotated[float, Field(ge=1), BeforeValidator(_plain)] = 1.0
     label_noise: Fraction = 0.0
     features: Annotated[Literal["resnet18"], Lower] | None = None
     weights: Annotated[str | None, BeforeValidator(_path)] = None
@@ -106,6 +107,11 @@ class Data(Source):
     augment: Annotated[
         list[Annotated[Literal["flip", "shift", "affine", "cutout", "mixup"], Lower]], Listed
     ] = []
+
+    @property
+    def changes_class_shares(self) -> bool:
+        """Whether training sees other class shares than the source's, as chosen by the config."""
+        return self.balance or self.imbalance > 1
 
     @field_validator("preprocess", "augment")
     @classmethod
@@ -133,12 +139,22 @@ class Model(Table):
 
 
 class Loss(Table):
-    penalty: Annotated[Literal["none", *PENALTIES], Lower] = "none"  # type: ignore[valid-type]
+    penalty: Annotated[Literal["none", *PENALTIES, "geometric"], Lower] = "none"  # type: ignore[valid-type]
     weight: NonNegative = 1.0
+    distance: Positive = 1.0
     base: str | Callable[..., Any] | None = None
     args: dict[str, Any] = {}
     rademacher: NonNegative = 0.0
     label_smoothing: Fraction = 0.0
+
+    @field_validator("base")
+    @classmethod
+    def _known(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str) or ":" in value or info.context == STORED:
+            return value
+        if value.strip().lower() not in BASES:
+            raise ValueError(f"Input should be one of {str([*BASES])[1:-1]}, or module:function")
+        return value.strip().lower()
 
 
 class PacBayes(Table):

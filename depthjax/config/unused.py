@@ -27,7 +27,9 @@ def _causes(settings: Settings) -> Iterator[tuple[str, list[str]]]:
     if loss.penalty == "none":
         yield "loss.penalty", ["loss.weight"]
     if loss.weight == 0:
-        yield "loss.weight", ["loss.penalty"]
+        yield "loss.weight", ["loss.penalty", "loss.distance"]
+    if loss.penalty != "geometric":
+        yield "loss.penalty", ["loss.distance"]
     if train.schedule not in ("inverse", "step", "exponential"):
         yield "train.schedule", ["train.rate_factor"]
     if train.schedule != "inverse":

@@ -139,17 +139,29 @@ def _refuse_crossing(groups: np.ndarray | None, parts: np.ndarray, kind: str) ->
             )
 
 
-def shuffled(labels: np.ndarray, among: np.ndarray, seed: int, balance: bool) -> np.ndarray:
+def shuffled(
+    labels: np.ndarray, among: np.ndarray, seed: int, balance: bool, imbalance: float = 1
+) -> np.ndarray:
     """Shuffle the rows `among` by the seed. Training subsets are prefixes, so they are nested.
 
-    With `balance` the classes take turns until the smallest runs out.
+    With `balance`, the classes take turns until the smallest runs out. With an `imbalance` r, class
+    k of K then keeps the share r^(−k/(K−1)) of its rows, and at least one (Cao and others 2019).
+    The number of rows does not depend on the seed.
     """
     order = np.random.RandomState([seed, 1]).permutation(among)
-    if not balance:
+    if not balance and imbalance == 1:
         return order
     queues = [order[labels[order] == label] for label in np.unique(labels[among])]
-    least = min(map(len, queues))
-    return np.stack([queue[:least] for queue in queues], axis=1).ravel()
+    if balance:
+        least = min(map(len, queues))
+        queues = [queue[:least] for queue in queues]
+    if imbalance == 1:
+        return np.stack(queues, axis=1).ravel()
+    shares = np.geomspace(1, 1 / imbalance, len(queues))
+    queues = [q[: max(1, round(share * len(q)))] for q, share in zip(queues, shares, strict=True)]
+    # Spread each class evenly along the order, so that every prefix has the same long tail.
+    positions = np.concatenate([np.arange(len(queue)) / len(queue) for queue in queues])
+    return np.concatenate(queues)[np.argsort(positions, kind="stable")]
 
 
 def with_noise(labels: np.ndarray, classes: int, share: float, seed: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -18,13 +19,13 @@ from depthjax.architecture.shapes import Architecture
 from depthjax.bounds.domain import NotApplicable
 from depthjax.bounds.rademacher import links
 from depthjax.config import models, user_code
-from depthjax.config.schema import OPTIMIZERS, Settings, Train
+from depthjax.config.schema import OPTIMIZERS, Loss, Settings, Train
 from depthjax.data.inputs import InputSpec
 from depthjax.data.preprocess import Scaling
-from depthjax.errors import InputError
+from depthjax.errors import InputError, require
 from depthjax.experiment import code_digests, recipe
 from depthjax.experiment.models import described_model, own_model, own_module
-from depthjax.experiment.user_functions import UserFunction
+from depthjax.experiment.user_functions import UserFunction, numbers
 from depthjax.nn.lowering import Lowering
 from depthjax.training import methods, optimizers
 from depthjax.training.layout import bytes_per_seed
@@ -87,7 +88,9 @@ class Builder:
             model, code["model"] = self._once(
                 ("model", key, classes), lambda: self._own_model(settings, train, spec, classes)
             )
-        if settings.loss.base is not None:
+        if settings.loss.base in losses.BASES:
+            loss = _named_loss(settings.loss)
+        elif settings.loss.base is not None:
             key = _as_key(settings.loss.base, settings.loss.args, train.batch_size, classes)
             loss, code["loss"] = self._once(
                 ("loss", key), lambda: self._own_loss(settings, train.batch_size, classes)
@@ -103,6 +106,7 @@ class Builder:
             {name: value for name, value in train if name not in left_out},
             [type(method).__name__, method.compiled_options, optimizer and optimizer.compiled_args],
             [settings.loss.base, loss.compiled_args, settings.loss.rademacher > 0],
+            _is_geometric(settings.loss),
             settings.data.augment,
         )
         parts = _Parts(model, key, settings, spec, architecture, loss, optimizer)
@@ -176,6 +180,24 @@ def _as_key(*values: Any) -> str:
     return json.dumps(values, default=id)
 
 
+def _named_loss(loss: Loss) -> UserFunction:
+    """Return a built-in loss with its arguments traced. The class shares come from the seed."""
+    function = losses.BASES[str(loss.base)]
+    taken = list(inspect.signature(function).parameters)[2:]
+    allowed = [name for name in taken if name != "class_shares"]
+    for name, value in loss.args.items():
+        if name not in allowed:
+            takes = f"takes only {allowed[0]}" if allowed else "takes no arguments"
+            raise InputError(f'loss.args.{name}: the loss "{loss.base}" {takes}.')
+        is_valid = name in numbers(loss.args) and value >= 0
+        require(is_valid, f"loss.args.{name}", repr(value), "a number of at least 0")
+    return UserFunction(function, {}, (*loss.args, *(set(taken) & {"class_shares"})))
+
+
+def _is_geometric(loss: Loss) -> bool:
+    return loss.penalty == "geometric" and loss.weight > 0
+
+
 def _build_step(parts: _Parts) -> tuple[TrainStep, int]:
     """Return the training step, and the bytes that one seed of it needs."""
     settings, method = parts.settings, methods.method_for(parts.settings)
@@ -185,15 +207,18 @@ def _build_step(parts: _Parts) -> tuple[TrainStep, int]:
             links(regularised)
         except NotApplicable as error:
             raise InputError(f"loss.rademacher: the bound does not apply, as {error}.") from None
+    if (is_geometric := _is_geometric(settings.loss)) and parts.spec.kind == "tokens":
+        raise InputError('loss.penalty = "geometric" needs real-valued inputs, not token ids.')
     plain = TrainStep(
         parts.model,
         method.train.batch_size,
-        recipe.Penalised(parts.loss, tuple(settings.data.augment), regularised),
+        recipe.Penalised(parts.loss, tuple(settings.data.augment), regularised, is_geometric),
         functools.partial(recipe.optimizer, method.train, parts.architecture, parts.optimizer),
         constrain=functools.partial(optimizers.limit_units, limit=method.train.l1_limit),
     )
     train_step, zeros = method.objective(plain), np.zeros(parts.spec.shape, np.float32)
-    args = SeedArgs(seed_of(0), Scaling(zeros, zeros), recipe.values(settings, 8, 1))
+    values = recipe.values(settings, np.full(parts.model.classes, 8), peak=1)
+    args = SeedArgs(seed_of(0), Scaling(zeros, zeros), values)
     return train_step, bytes_per_seed(train_step, args)
 
 

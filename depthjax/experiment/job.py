@@ -74,7 +74,8 @@ class Job:
         else:
             steps, scale = self.settings.data.preprocess, self.settings.model.scale
             scaling, norms = subset.device_data.fitted(subset.rows, steps, scale)
-        values = recipe.values(self.settings, len(own), norms["peak"], prior)
+        counts = np.bincount(own.labels, minlength=len(self.splits.classes))
+        values = recipe.values(self.settings, counts, norms["peak"], prior)
         args = SeedArgs(seed_of(self.seed, self.fold), scaling, values)
         seed = SeedState(args, own.examples, self.steps)
         of_method = self.method.callbacks(seed, self.bundle.train_step)
@@ -102,10 +103,10 @@ class Job:
         return ", ".join(filter(None, [self.cell.name, f"seed {self.seed}", fold]))
 
 
-def subset(splits: Splits, data: Data, seed: int, size: int) -> Subset:
+def subset(splits: Splits, data: Data, seed: int, size: int | None = None) -> Subset:
     """Return the training examples: a prefix of the seed's order, so that sizes are nested."""
     pool, labels = splits.pool, splits.pool.device_data.split.labels
-    rows = shuffled(labels, pool.rows, seed, data.balance)[:size]
+    rows = shuffled(labels, pool.rows, seed, data.balance, data.imbalance)[:size]
     if not data.label_noise:
         return Subset(pool.device_data, rows)
     noisy = with_noise(labels[rows], len(splits.classes), data.label_noise, seed)

@@ -16,7 +16,7 @@ from depthjax.errors import InputError, TooFewExamples
 from depthjax.experiment import recipe
 from depthjax.experiment.bundles import Builder
 from depthjax.experiment.datasets import DatasetCache
-from depthjax.experiment.job import Job
+from depthjax.experiment.job import Job, subset
 from depthjax.experiment.subsets import Splits
 from depthjax.nn.lowering import default_lowering
 from depthjax.store import run_ids
@@ -219,14 +219,14 @@ def _resolve_settings(settings: Settings, splits: Splits, size: int) -> Settings
 
 def _size(settings: Settings, splits: Splits) -> int:
     """Return the number of examples to train on."""
-    data, counts = settings.data, np.unique_counts(splits.pool.labels).counts
-    available = int(len(counts) * counts.min() if data.balance else counts.sum())
+    data = settings.data
+    available = len(subset(splits, data, seed=0))
     if data.beta is not None:
         key, size = "data.beta", max(1, round(data.beta * (settings.model.depth or 1) ** 4))
     else:
         key, size = "data.size", data.size or available
     if size > available:
-        kind = "balanced " if data.balance else ""
+        kind = "long-tailed " if data.imbalance > 1 else "balanced " if data.balance else ""
         raise TooFewExamples(
             f"{key} asks for {size:,} examples, but there are {available:,} {kind}to train on."
         )

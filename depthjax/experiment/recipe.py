@@ -32,8 +32,10 @@ class Values(NamedTuple):
     weight_decay: ArrayLike
     optimizer_args: dict[str, Any]
     loss_args: dict[str, Any]
-    penalty: ArrayLike  # 0 for none, or its place in `losses.PENALTIES`, counted from 1
+    class_shares: ArrayLike
+    penalty: ArrayLike  # its place in `losses.PENALTIES`, counted from 1, or else 0
     weight: ArrayLike
+    distance: ArrayLike
     smoothing: ArrayLike
     rademacher_weight: ArrayLike
     size: ArrayLike  # of the training set
@@ -41,9 +43,10 @@ class Values(NamedTuple):
     method: Any = None  # what the training method has prepared
 
 
-def values(settings: Settings, size: int, peak: float, prior: Any = None) -> Values:
-    """Return the values of a seed with `size` examples. `prior` is for its training method."""
+def values(settings: Settings, counts: np.ndarray, peak: float, prior: Any = None) -> Values:
+    """Return the values of a seed with `counts` examples by class. `prior` is for its method."""
     loss, method = settings.loss, method_for(settings)
+    places = {name: place for place, name in enumerate(losses.PENALTIES, 1)}
     return Values(
         rate=np.float32(method.train.learning_rate),
         momentum=np.float32(method.train.momentum),
@@ -51,11 +54,13 @@ def values(settings: Settings, size: int, peak: float, prior: Any = None) -> Val
         weight_decay=np.float32(method.train.weight_decay),
         optimizer_args=numbers(method.train.optimizer_args),
         loss_args=numbers(loss.args),
-        penalty=np.int32(["none", *losses.PENALTIES].index(loss.penalty) if loss.weight else 0),
+        class_shares=np.float32(counts / counts.sum()),
+        penalty=np.int32(places.get(loss.penalty, 0) if loss.weight else 0),
         weight=np.float32(loss.weight),
+        distance=np.float32(loss.distance),
         smoothing=np.float32(loss.label_smoothing),
         rademacher_weight=np.float32(loss.rademacher),
-        size=np.float32(size),
+        size=np.float32(counts.sum()),
         peak=np.float32(peak),
         method=method.prepare(prior),
     )
@@ -68,6 +73,7 @@ class Penalised:
     base: UserFunction
     augment: tuple[str, ...]
     regularised: Architecture | None  # the network whose Rademacher bound is added
+    is_geometric: bool = False  # whether the geometric penalty is added
 
     def __call__(
         self, forward: Forward, variables: Variables, batch: Batch, values: Values
@@ -77,10 +83,22 @@ class Penalised:
         if "mixup" in self.augment:
             key = jax.random.fold_in(batch.key, 2)
             inputs, other_labels, shares = augmentation.mixup(inputs, batch.labels, key)
-        logits, changed = forward(variables, inputs)
-        each = self._each(logits, batch.labels, values)
+        if self.is_geometric:
+            network = functools.partial(forward, variables)
+            logits, pullback, changed = jax.vjp(network, inputs, has_aux=True)
+        else:
+            logits, changed = forward(variables, inputs)
+
+        def per_example(labels: Array) -> Array:
+            each = self._each(logits, labels, values)
+            if self.is_geometric:
+                penalty = losses.geometric_penalty_from(logits, pullback, labels, values.distance)
+                each += losses.weighted(penalty, values.weight)
+            return each
+
+        each = per_example(batch.labels)
         if "mixup" in self.augment:
-            each = (1 - shares) * each + shares * self._each(logits, other_labels, values)
+            each = (1 - shares) * each + shares * per_example(other_labels)
         loss = each.mean()
         if self.regularised:
             loss += values.rademacher_weight * bounds.log_network_rademacher(
@@ -89,8 +107,8 @@ class Penalised:
         return loss, (logits, changed)
 
     def _each(self, logits: Array, labels: Array, values: Values) -> Array:
-        """Return each example's loss, with its smoothing and its penalty."""
-        loss = self.base.given(values.loss_args)
+        """Return each example's loss, with its smoothing and any penalty on the logits."""
+        loss = self.base.given(values.loss_args | {"class_shares": values.class_shares})
 
         def base(logits: Array) -> Array:
             return loss(logits, labels).astype(logits.dtype)

@@ -105,7 +105,7 @@ def errors_table(cells: Rows) -> TextTable:
         )
     caption = f"{error.capitalize()} {_MEAN_AND_DEVIATION}"
     if len(metrics) > 1:
-        caption += " Cells that were trained on balanced classes have the balanced error."
+        caption += " Cells whose class shares were changed for training have the balanced error."
     table = table_of("results", "Results", caption, rows, shared=["Test set", "Runs"])
     return table._replace(optional=["Caution", "Tuned", "Gap", "Training", "Balanced"])
 

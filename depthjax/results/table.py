@@ -21,7 +21,7 @@ class Results:
     """The results of a config's runs, or of imported predictions.
 
     `runs` and `trials` are the tables of `store.tables.joined`, with `error` as the error to
-    report. That is the balanced test error where the training classes were balanced, and the
+    report. That is the balanced test error if the config aims at it, and the
     validation error where the runs have only been validated, as those of `advise` have. A cell is
     one combination of the varied settings, whose runs differ only in seed and fold.
     """

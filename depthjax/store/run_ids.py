@@ -10,7 +10,10 @@ from depthjax.store import files
 REVISION = 1  # raise it when results change by more than rounding, so that none is reused
 
 # The data's digest stands for how it was read, and the subset's size for `size` and `beta`.
-_DATA_KEYS = {"validation", "holdout", "folds", "balance", "preprocess", "augment", "label_noise"}
+_DATA_KEYS = {
+    *("validation", "holdout", "folds", "balance", "imbalance"),
+    *("preprocess", "augment", "label_noise"),
+}
 _NOT_TRAIN_KEYS = {"optimizer", "epochs", "eval_every"}  # epochs have become steps
 
 

@@ -101,7 +101,11 @@ def _rows(reader: RunReader, manifest: Manifest, listing: Listing) -> Iterator[d
     pending = "failed" if reader.failure(listing.run_id) else "unfinished"
     if record := reader.record(listing.run_id):
         row |= record.model_dump(include=set(COLUMNS) - set(row))
-        row |= {"depth": record.settings.model.depth, "is_balanced": record.settings.data.balance}
+        # If one cell aims at the balanced error, all are judged by it, so that they compare.
+        is_balanced = (
+            record.settings.data.changes_class_shares or manifest.metric == "balanced_error"
+        )
+        row |= {"depth": record.settings.model.depth, "is_balanced": is_balanced}
         if manifest.metric == "error":  # the record may be newer than the manifest
             row["score"] = record.validation_error
     elif imported := manifest.imported:

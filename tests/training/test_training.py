@@ -152,7 +152,7 @@ def test_label_smoothing_is_optaxs_and_mixup_weighs_both_labels():
     logits, labels = jax.random.normal(jax.random.key(0), (6, 6)), np.arange(6)
     (job,) = jobs_of(tiny(loss={"label_smoothing": 0.2}, data={"augment": ["mixup"]}))
     batch = Batch(np.eye(6, dtype="f4").reshape(6, 1, 1, 6), labels, jax.random.key(1))
-    values = recipe.values(job.settings, 6, 1)
+    values = recipe.values(job.settings, np.array([3, 3]), 1)
 
     def forward(variables, inputs):
         return logits, inputs.reshape(6, 6)  # the mixed inputs are the mixed one-hot labels
@@ -169,6 +169,6 @@ def test_weight_decay_can_spare_biases_and_normalisation(name, decay):
     params = {"kernel": np.ones((2, 2), "f4"), "scale": np.ones(2, "f4")}
     train = {"optimizer": name, "weight_decay": 0.1, "decay": decay}
     settings = read_config(tiny(train=train)).cells[0].settings
-    rule = recipe.optimizer(settings.train, None, None, recipe.values(settings, 1, 1))
+    rule = recipe.optimizer(settings.train, None, None, recipe.values(settings, np.ones(1), 1))
     updates, _ = rule.update(jax.tree.map(np.zeros_like, params), rule.init(params), params)
     assert updates["kernel"].max() < 0 and (updates["scale"].max() < 0) == (decay == "all")

@@ -21,6 +21,7 @@ from depthjax.data.geometry import Geometry
 from depthjax.data.sources import locate, size_of_files
 from depthjax.errors import InputError
 from depthjax.experiment.datasets import DatasetCache
+from depthjax.experiment.job import subset
 from depthjax.experiment.plan import dataset_cache_for
 
 _WIDEST_IMAGE = 32
@@ -91,10 +92,9 @@ class LearningCurvePlan:
         splits = self.cache.splits(data, None)
         if splits.validation is None:
             raise InputError("--set data.validation: advise needs a validation part.")
-        counts = np.unique_counts(splits.pool.labels).counts
-        trainable = int(len(counts) * counts.min() if data.balance else counts.sum())
+        trainable = len(subset(splits, data, seed=0))
         chance = 1 - np.bincount(splits.validation.labels).max() / len(splits.validation)
-        return Supply(available, trainable, share * trainable / counts.sum(), chance, min_size)
+        return Supply(available, trainable, share * trainable / len(splits.pool), chance, min_size)
 
     def config(self, sizes: Sequence[int]) -> Config:
         cases = [{"data.size": size, "train.steps": steps_for(size)} for size in sizes]

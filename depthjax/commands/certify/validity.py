@@ -68,7 +68,7 @@ class ValidityChecker:
         fitted = record.preprocessor.encoding or is_scaled
         flaws = {
             _GROUPED: record.grouped,
-            "its classes were balanced, so it is not a plain sample": data.balance,
+            "its class shares were changed, so it is not a plain sample": data.changes_class_shares,
             "its labels were given noise, so they are not the true ones": data.label_noise,
             "its preprocessing was fitted on them": fitted,
         } | {_INFERRED[what]: True for what in record.inferred}
