@@ -24,7 +24,7 @@ _PRIMITIVES = {
     *("reshape", "transpose", "squeeze", "broadcast_in_dim", "concatenate", "stack", "split"),
     *("pad", "slice", "dynamic_slice", "gather", "rev", "iota", "select_n", "copy"),
     *("convert_element_type", "stop_gradient", "optimization_barrier", "sharding_constraint"),
-    *("depthjax_convolution", "depthjax_stage"),
+    *("depthjax_convolution", "depthjax_dense", "depthjax_stage"),
 }
 
 

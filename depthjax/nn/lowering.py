@@ -28,7 +28,7 @@ def available_lowerings() -> tuple[Lowering, ...]:
 def lowering_used(module: object, jaxpr: Hashable) -> Lowering:
     """Return the lowering that computes a Flax module on this machine, given its traced call.
 
-    It is "native" for a module with no layer for the kernels, such as a multilayer perceptron.
+    It is "native" for a module with no layer for the kernels, such as a small perceptron.
     """
     if _calls_kernels(jaxpr):
         return available_lowerings()[0]

@@ -16,6 +16,7 @@ from depthjax.nn.convolution import Convolution
 from depthjax.nn.deferred import Deferred
 from depthjax.nn.lowering import Lowering, default_lowering
 from depthjax.nn.normalisation import contrast_norm
+from depthjax.nn.primitives import dense
 from depthjax.nn.stage import Operands, per_channel
 
 _SMOOTH_ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, "arctan": jnp.arctan}
@@ -57,7 +58,7 @@ def add_layer(placed: Placed, weights: Weights, x: Deferred) -> Deferred:
             return x
         case layers.Dense():
             y = x.array()
-            y = jax.lax.collapse(y, 1) @ weights["kernel"].astype(y.dtype)
+            y = dense(jax.lax.collapse(y, 1), weights["kernel"].astype(y.dtype), x.lowering)
             y = y + weights["bias"].astype(y.dtype)[None] if layer.bias else y
         case layers.Activation():
             y = _SMOOTH_ACTIVATIONS[layer.name](x.array())

@@ -29,6 +29,7 @@ from depthjax.nn.lowering import Lowering, default_lowering
 from depthjax.nn.stage import Operands, Results, Stage, compute_in_jax, describe_call
 
 _EMPTY = np.zeros(0, np.float32)
+_LEAST_DENSE_WEIGHTS = 2**18
 _OPERANDS, _RESULTS = len(Operands._fields), len(Results._fields)
 
 
@@ -57,7 +58,7 @@ def conv_general_dilated(lhs: Array, rhs: Array, *args: Any, **kwargs: Any) -> A
     traced = jax.make_jaxpr(lambda *xs: lax.conv_general_dilated(*xs, *args, **kwargs))(lhs, rhs)
     given, types = traced.eqns[-1].params, (*traced.in_avals, *traced.out_avals)
     is_covered = (
-        all(_suits_kernels(maps) and maps.dtype == jnp.float32 for maps in types)
+        all(_suits_kernels(maps, 4) and maps.dtype == jnp.float32 for maps in types)
         and given["dimension_numbers"] == lax.conv_dimension_numbers(lhs.shape, rhs.shape, LAYOUT)
         and {*given["lhs_dilation"], *given["rhs_dilation"]} == {1}
         and given["feature_group_count"] == given["batch_group_count"] == 1
@@ -76,7 +77,7 @@ def compute(stage: Stage, operands: Operands, lowering: Lowering) -> Results:
         return compute_in_jax(stage, operands, lowering, convolve)
     is_trivial = not (layer or stage.max_pool or stage.gives_moments) and operands.scale is None
     has_unusual_power = isinstance(layer, LRN) and layer.beta != 0.75
-    if is_trivial or has_unusual_power or not _suits_kernels(jax.typeof(x)):
+    if is_trivial or has_unusual_power or not _suits_kernels(jax.typeof(x), 4):
         return compute(stage, operands, "matmul" if default_lowering() == "kernels" else "native")
     if operands.shortcut is not None:  # the gradient then reads the activation from memory
         stage = replace(stage, keeps_activation=True)
@@ -86,9 +87,18 @@ def compute(stage: Stage, operands: Operands, lowering: Lowering) -> Results:
     return results._replace(output=output, activation=activation)
 
 
-def _suits_kernels(maps: Any) -> bool:
-    is_sharded = maps.manual_axis_type.varying or any(maps.sharding.spec)
-    return maps.ndim == 4 and maps.size != 0 and maps.dtype.itemsize <= 4 and not is_sharded
+def dense(x: Array, kernel: Array, lowering: Lowering) -> Array:
+    """Return `x @ kernel`. XLA is as fast as the kernels on a matrix that fits in the cache."""
+    types = jax.typeof(x), jax.typeof(kernel)
+    is_covered = all(_suits_kernels(each, 2) and each.dtype == jnp.float32 for each in types)
+    if lowering == "kernels" and is_covered and kernel.size >= _LEAST_DENSE_WEIGHTS:
+        return _dense_form.bind(x, kernel, third=_OUTPUT)[0]
+    return x @ kernel
+
+
+def _suits_kernels(array: Any, axes: int) -> bool:
+    is_sharded = array.manual_axis_type.varying or any(array.sharding.spec)
+    return array.ndim == axes and array.size != 0 and array.dtype.itemsize <= 4 and not is_sharded
 
 
 def _with_empties(arrays: Sequence[Any]) -> list[Any]:
@@ -104,8 +114,11 @@ def _of_some(function: Callable[..., Any], arrays: Sequence[Any], **params: Any)
     return lambda some: function(*(some.get(i, array) for i, array in enumerate(arrays)), **params)
 
 
-def _primitive(in_jax: Callable[..., list[Array]], has_kernel: bool) -> Primitive:
-    """Make a primitive that `in_jax` defines, given arrays, a `lowering` and hashable options."""
+def _primitive(in_jax: Callable[..., list[Array]], handler: str | None = None) -> Primitive:
+    """Make a primitive that `in_jax` defines, given arrays, a `lowering` and hashable options.
+
+    `handler` names the function in kernels/handler.cc that computes it, if there is one.
+    """
     primitive = Primitive(f"depthjax{in_jax.__name__}")
     primitive.multiple_results = True
     jitted = functools.cache(lambda **p: compilation.jit(functools.partial(primitive.bind, **p)))
@@ -124,10 +137,11 @@ def _primitive(in_jax: Callable[..., list[Array]], has_kernel: bool) -> Primitiv
         module = context.module_context
         is_here = list(module.platforms) == ["cpu"] and not module.lowering_parameters.for_export
         target = kernels.target() if is_here else None
-        if target and has_kernel:
-            operands = Operands(*_with_nones(context.avals_in[:_OPERANDS]))
-            call = describe_call(params["stage"], operands, is_backward="wanted" in params)
-            return jax.ffi.ffi_lowering(target)(context, *arrays, **call)
+        if target and handler:
+            if handler == "RunStage":
+                operands = Operands(*_with_nones(context.avals_in[:_OPERANDS]))
+                params = describe_call(params["stage"], operands, is_backward="wanted" in params)
+            return jax.ffi.ffi_lowering(f"{target}_{handler}")(context, *arrays, **params)
         lowering = "kernels" if target else "matmul" if is_here else "native"
         return mlir.lower_fun(in_jax)(context, *arrays, lowering=lowering, **params)
 
@@ -135,7 +149,7 @@ def _primitive(in_jax: Callable[..., list[Array]], has_kernel: bool) -> Primitiv
         mapped = {i: jnp.moveaxis(arrays[i], a, 0) for i, a in enumerate(axes) if a is not None}
         if not mapped:
             results = primitive.bind(*arrays, **params)
-        elif default_lowering() == "kernels":
+        elif default_lowering() == "kernels" and in_jax is not _dense:  # XLA batches that well
             results = lax.map(_of_some(primitive.bind, arrays, **params), mapped)
         else:
             results = jax.vmap(_of_some(in_jax, arrays, lowering="native", **params))(mapped)
@@ -190,14 +204,15 @@ def _transpose_tangents(result_gradients: Any, *arrays: Any, stage: Stage) -> li
 
 # A convolution and its two gradients are the three derivatives of one trilinear form, the sum of
 # output·convolve(input, kernel). So one primitive that takes two of these arrays to the gradient of
-# the third is closed under all differentiation.
+# the third is closed under all differentiation. The same holds for a dense layer.
 _INPUT, _KERNEL, _OUTPUT = range(3)
 
 
 def _convolve(x: Array, kernel: Array, how: Convolution, lowering: Lowering) -> Array:
     if lowering != "kernels":
         return convolve(x, kernel, how, lowering)
-    return _trilinear.bind(x, kernel, how=how, third=_OUTPUT, shapes=(x.shape, kernel.shape))[0]
+    shapes = x.shape, kernel.shape
+    return _convolution_form.bind(x, kernel, how=how, third=_OUTPUT, shapes=shapes)[0]
 
 
 def _convolution(*two: Array, how: Convolution, third: int, shapes: Any, lowering: Lowering) -> Any:
@@ -213,24 +228,32 @@ def _convolution(*two: Array, how: Convolution, third: int, shapes: Any, lowerin
     return list(pull_back(two[1]))
 
 
-def _differentiate_trilinear(two: Any, tangents: Any, **params: Any) -> Any:
-    bind = _of_some(_trilinear.bind, two, **params)
-    parts = [bind({i: t})[0] for i, t in enumerate(tangents) if type(t) is not ad.Zero]
-    return bind({}), [functools.reduce(jnp.add, parts)]
+def _dense(*two: Array, third: int, lowering: Lowering) -> list[Array]:
+    return [jnp.einsum(("if,nf->ni", "ni,nf->if", "ni,if->nf")[third], *two)]
 
 
-def _transpose_trilinear(gradients: Any, *two: Any, third: int, **params: Any) -> list[Any]:
-    three = [*two[:third], ad.instantiate_zeros(gradients[0]), *two[third:]]
-    missing = [ad.is_undefined_primal(array) for array in three].index(True)
-    (gradient,) = _trilinear.bind(*three[:missing], *three[missing + 1 :], third=missing, **params)
-    return [gradient if ad.is_undefined_primal(array) else None for array in two]
+def _trilinear(primitive: Primitive) -> Primitive:
+    """Give a primitive that takes two arrays of a trilinear form to the third its derivatives."""
+
+    def differentiate(two: Any, tangents: Any, **params: Any) -> Any:
+        bind = _of_some(primitive.bind, two, **params)
+        parts = [bind({i: t})[0] for i, t in enumerate(tangents) if type(t) is not ad.Zero]
+        return bind({}), [functools.reduce(jnp.add, parts)]
+
+    def transpose(gradients: Any, *two: Any, third: int, **params: Any) -> list[Any]:
+        three = [*two[:third], ad.instantiate_zeros(gradients[0]), *two[third:]]
+        linear = [ad.is_undefined_primal(array) for array in three].index(True)
+        (gradient,) = primitive.bind(*three[:linear], *three[linear + 1 :], third=linear, **params)
+        return [gradient if ad.is_undefined_primal(array) else None for array in two]
+
+    ad.primitive_jvps[primitive], ad.primitive_transposes[primitive] = differentiate, transpose
+    return primitive
 
 
-_values = _primitive(_stage, has_kernel=True)
-_tangents = _primitive(_stage_tangents, has_kernel=False)
-_gradients = _primitive(_stage_gradients, has_kernel=True)
-_trilinear = _primitive(_convolution, has_kernel=False)
+_values = _primitive(_stage, "RunStage")
+_tangents = _primitive(_stage_tangents)
+_gradients = _primitive(_stage_gradients, "RunStage")
+_convolution_form = _trilinear(_primitive(_convolution))
+_dense_form = _trilinear(_primitive(_dense, "RunDense"))
 ad.primitive_jvps[_values] = _differentiate_values
 ad.primitive_transposes[_tangents] = _transpose_tangents
-ad.primitive_jvps[_trilinear] = _differentiate_trilinear
-ad.primitive_transposes[_trilinear] = _transpose_trilinear

@@ -12,7 +12,7 @@ from flax import nnx
 from jax import lax
 
 from depthjax import architecture as arch
-from depthjax.nn import Network, conv_general_dilated
+from depthjax.nn import Network, conv_general_dilated, primitives
 
 BLOCK = arch.Conv(8, 3, padding=1, bias=False), arch.BatchNorm()
 RELU = arch.Activation()
@@ -21,6 +21,11 @@ NET = arch.Architecture(
     (8, 8, 2),
 )
 IMAGES = np.random.default_rng(0).standard_normal((16, 8, 8, 2), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def small_dense_layers_use_the_kernels(monkeypatch):
+    monkeypatch.setattr(primitives, "_LEAST_DENSE_WEIGHTS", 1)
 
 
 def drawn(module, *inputs):

@@ -28,7 +28,7 @@ _loading = threading.Lock()
 
 
 def target() -> str | None:
-    """Return the name under which XLA knows the kernels, or None if they cannot be compiled."""
+    """Return the prefix of the kernels' names in XLA, or None if they cannot be compiled."""
     with _loading:
         return _load_or_explain()
 
@@ -48,7 +48,7 @@ def _load_or_explain() -> str | None:
 
 
 def load(*extra_flags: str) -> str:
-    """Load the kernels from the cache, compiling them if need be, and return their name in XLA."""
+    """Load the kernels from the cache, compiling them if need be, and return their prefix."""
     command = [*_compiler(), *_FLAGS, *extra_flags]
     # A library built against another jaxlib's headers can stop JAX's CPU backend from starting.
     digest = hashlib.sha256(repr((command, jaxlib.__version__, platform.libc_ver())).encode())
@@ -61,7 +61,10 @@ def load(*extra_flags: str) -> str:
     except OSError:  # the cache is read-only, full, or mounted without the right to execute
         with tempfile.TemporaryDirectory() as folder:
             library = _open_library(command, Path(folder))
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library.RunStage), "cpu")
+    for function in ("RunStage", "RunDense"):
+        jax.ffi.register_ffi_target(
+            f"{name}_{function}", jax.ffi.pycapsule(library[function]), "cpu"
+        )
     return name
 
 

@@ -1,7 +1,8 @@
-// The one function that XLA calls. `describe_call` in stage.py gives the attributes read here.
+// The two functions that XLA calls, for the primitives in primitives.py.
 #include <stdexcept>
 #include <string_view>
 
+#include "dense.h"
 #include "stage.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -61,16 +62,29 @@ LayerKind read_kind(std::string_view name) {
   return LayerKind::kNone;
 }
 
+// Calls `body(thread pool)`, and hands its exceptions to XLA as errors.
+template <class Body>
+ffi::Error guarded(ffi::ThreadPool threads, Body body) {
+  const ThreadPool pool{threads.num_threads(),
+                        [&](std::function<void()> task) { threads.Schedule(std::move(task)); }};
+  try {
+    body(pool);
+  } catch (const std::bad_alloc&) {
+    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "A CPU kernel ran out of memory.");
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(error.what());
+  }
+  return ffi::Error::Success();
+}
+
+// `describe_call` in stage.py gives the attributes.
 ffi::Error run_stage(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
                      ffi::RemainingRets returned, bool is_backward, std::int64_t images,
                      bool activates, bool has_relu, std::string_view kind, Integers layer,
                      float alpha, Integers pool) {
   Stage stage{images, activates, has_relu, read_kind(kind), read_geometry(layer), alpha, {}};
   if (pool.size() > 0) stage.pool = read_geometry(pool);
-  const ThreadPool thread_pool{threads.num_threads(), [&](std::function<void()> task) {
-                                 threads.Schedule(std::move(task));
-                               }};
-  try {
+  return guarded(threads, [&](const ThreadPool& thread_pool) {
     ArrayReader given(arguments), wanted(returned);
     if (is_backward) {
       BackwardPass{stage, given.operands(), given.results(), given.result_gradients(),
@@ -79,12 +93,32 @@ ffi::Error run_stage(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
     } else {
       ForwardPass{stage, given.operands(), wanted.results()}.run(thread_pool);
     }
-  } catch (const std::bad_alloc&) {
-    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "A CPU kernel ran out of memory.");
-  } catch (const std::exception& error) {
-    return ffi::Error::Internal(error.what());
-  }
-  return ffi::Error::Success();
+  });
+}
+
+using Matrix = ffi::BufferR2<ffi::F32>;
+enum Role : std::int64_t { kInput, kKernel, kOutput };
+
+// Takes two of a dense layer's input, kernel and output, in that order, to the `third`. Unless the
+// third is the output, it and the output are gradients.
+ffi::Error run_dense(ffi::ThreadPool threads, Matrix first, Matrix second,
+                     ffi::Result<Matrix> result, std::int64_t third) {
+  const Matrix& input = third == kInput ? *result : first;
+  const Matrix& kernel = third == kKernel ? *result : third == kInput ? first : second;
+  const Matrix& output = third == kOutput ? *result : second;
+  const Index examples = input.dimensions()[0];
+  const Index inputs = kernel.dimensions()[0], features = kernel.dimensions()[1];
+  return guarded(threads, [&](const ThreadPool& pool) {
+    for (Index start = 0; start < examples; start += Dense::kMostExamples) {
+      const Dense dense(pool, std::min(Dense::kMostExamples, examples - start), inputs, features);
+      float* x = input.typed_data() + start * inputs;
+      float* y = output.typed_data() + start * features;
+      if (third == kOutput) dense.forward(x, kernel.typed_data(), y);
+      if (third == kInput) dense.write_input_gradient(kernel.typed_data(), y, x);
+      if (third == kKernel)
+        dense.kernel_gradient(x, y, kernel.typed_data(), /*is_added=*/start > 0);
+    }
+  });
 }
 
 }  // namespace
@@ -104,4 +138,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(RunStage, depthjax::run_stage,
                                   .Attr<depthjax::Integers>("layer")
                                   .Attr<float>("alpha")
                                   .Attr<depthjax::Integers>("pool"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(RunDense, depthjax::run_dense,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .Arg<depthjax::Matrix>()
+                                  .Arg<depthjax::Matrix>()
+                                  .Ret<depthjax::Matrix>()
+                                  .Attr<std::int64_t>("third"));
 #pragma GCC visibility pop

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from depthjax import architecture as arch
-from depthjax.nn import kernels
+from depthjax.nn import kernels, primitives
 from depthjax.nn.convolution import Convolution
 from depthjax.nn.primitives import compute
 from depthjax.nn.stage import Operands, Stage
@@ -159,6 +159,30 @@ def test_random_whole_stages(shape, stage, affine, shortcut):
 def test_random_ties_give_the_gradient_to_the_first_maximum(shape, pool):
     x = np.random.default_rng(0).integers(-2, 2, shape).astype(np.float32)
     assert_agrees_with_lax(Stage(max_pool=pool), Operands(x))
+
+
+@settings(max_examples=12)
+@given(st.integers(1, 70), st.integers(1, 100), st.integers(1, 100))
+@example(1, 1, 1)
+@example(300, 65, 16)  # several blocks of examples
+@example(5, 33, 1030)  # and of columns
+def test_random_dense_layers(examples, inputs, features):
+    shapes = (examples, inputs), (inputs, features), (examples, features)
+    x, kernel, gradient = (np.random.default_rng(0).standard_normal(s, np.float32) for s in shapes)
+    expected = np.float64(x) @ kernel, np.float64(gradient) @ kernel.T, np.float64(x.T) @ gradient
+
+    def run(x, kernel):
+        output, pull_back = jax.vjp(lambda *two: primitives.dense(*two, "kernels"), x, kernel)
+        return output, *pull_back(gradient)
+
+    for target in targets().values():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(kernels, "target", lambda target=target: target)
+            patch.setattr(primitives, "_LEAST_DENSE_WEIGHTS", 1)
+            lowered = jax.jit(lambda *two: run(*two)).lower(x, kernel)
+        assert lowered.as_text().count(f"{target}_RunDense") == 3
+        for ours, right in zip(lowered.compile()(x, kernel), expected, strict=True):
+            np.testing.assert_allclose(ours, right, 0, 1e-5 * max(1, np.abs(right).max()))
 
 
 @pytest.mark.parametrize("layer", [SAME, arch.Pool("average", 2), arch.LRN(), None])
