@@ -128,7 +128,9 @@ class Network(nn.Module):
         def step(placed: Placed, x: Deferred) -> Deferred:
             if train and isinstance(placed.layer, layers.Dropout):
                 dropout = nn.Dropout(placed.layer.rate, deterministic=False, name=placed.name)
-                return x.restart(dropout(x.array()))
+                # A mask is drawn with the batch next to last. Another order would give each seed
+                # other masks, and so change the results of stored configs.
+                return x.restart(jnp.moveaxis(dropout(jnp.moveaxis(x.array(), 0, -2)), -2, 0))
             weights = _Variables(placed, name=placed.name)(x, train) if placed.parameters else {}
             if through and isinstance(placed.layer, layers.Weighted):
                 return x.restart(through(placed, weights, x.array(), x.lowering))
