@@ -1,5 +1,6 @@
 """Run folders that versions 0.1.0 and 0.2.0 wrote open whole, and their checkpoints resume."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -81,3 +82,15 @@ def test_format_2_checkpoints_resume_with_the_state_of_their_callbacks(cli, tmp_
     assert depthjax.load_run(folder, "ee85").record["pick_to_learn"]["picks"] == [4, 8, 12, 16]
     sampled = depthjax.load_run(folder, "797c").record["pac_bayes"]
     assert (sampled["draws"], sampled["errors"]) == (500, 254)
+
+
+def test_format_2_runs_on_tables_give_back_their_data_and_predictions(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "format_2_tables", tmp_path / "old")
+    expected = json.loads((folder / "logits.json").read_text())
+    for row in pd.read_csv(folder / "results.csv", dtype={"run_id": str}).itertuples():
+        run, old = depthjax.load_run(folder, row.run_id), expected[row.run_id]
+        for split, error in {"train": row.train_error, "test": row.test_error}.items():
+            given = run.data(split)
+            assert (run.predict(given.images) != given.labels).mean() == pytest.approx(error)
+        logits = run.logits(run.read(folder / old["source"]).train.images)
+        assert logits[:, 1].tolist() == pytest.approx(old["logits"], abs=1e-3)

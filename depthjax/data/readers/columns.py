@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from depthjax import host
 from depthjax.data.dataset import Column
 from depthjax.data.labels import in_order
 from depthjax.data.readers.tables import Table
@@ -41,7 +43,10 @@ class ColumnReader:
         sep = table.read.get("sep")
         is_alike = remembered.get("sep", sep) == sep
         self._remembered = remembered if is_alike else {"dayfirst": remembered.get("dayfirst")}
-        self._marks = {n: _decimal_marks(table, n) for n in names if table.holds_text(n)}
+        texts = [name for name in names if table.holds_text(name)]
+        with ThreadPoolExecutor(host.cores()) as pool:
+            self._plain = {name: pool.submit(_plain_numbers, table.frame[name]) for name in texts}
+            self._marks = {name: _decimal_marks(table, name) for name in texts}
         self._shown = {min(marks) for marks, _ in self._marks.values() if len(marks) == 1}
         if sep and self._shown == {","}:
             self.found = {"decimal": ",", "thousands": "."}
@@ -96,9 +101,14 @@ class ColumnReader:
     def _numbers(self, name: str, is_declared: bool) -> np.ndarray | None:
         """Return a column's numbers, or None if it turns out to hold categories."""
         mark = self._decimal_mark(name)
-        with contextlib.suppress(pa.ArrowException):
-            return _plain_numbers(self.table, name, mark)
-        codes, texts = self.table.text(name).factorize()
+        if mark == "." and name in self._plain:
+            values = self._plain.pop(name).result()
+            if values is not None:
+                return values
+        cells = self.table.text(name)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _numbers_with_gaps(pa.array(cells), mark)
+        codes, texts = cells.factorize()
         parsed = [number(text, mark) for text in texts.tolist()]
         if is_declared and all(boolean(t) is not None or t.casefold() in GAPS for t in texts):
             parsed = [np.nan if t.casefold() in GAPS else boolean(t) for t in texts]
@@ -213,12 +223,17 @@ def _decimal_marks(table: Table, name: str) -> tuple[set[str], str]:
     return marks, marked[0] if marks else ""
 
 
-def _plain_numbers(table: Table, name: str, mark: str) -> np.ndarray:
-    """Parse digits, signs and gaps quickly. Raise an `ArrowException` if there is anything else."""
-    if mark == ".":
-        with contextlib.suppress(pa.ArrowException):  # most columns have no gap and no spaces
-            return np.asarray(pa.array(table.frame[name]).cast(pa.float64()))
-    texts = pa.array(table.text(name))
+def _plain_numbers(cells: pd.Series) -> np.ndarray | None:
+    """Parse a column of bare numbers with decimal points, as most are. Return None for another."""
+    try:
+        pa.array(cells)[:_SAMPLE].cast(pa.float64())  # failing on a whole column is slow
+        return np.asarray(pa.array(cells).cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _numbers_with_gaps(texts: pa.Array, mark: str) -> np.ndarray:
+    """Parse digits, signs and gaps quickly. Raise `ArrowInvalid` if there is anything else."""
     is_gap = pc.is_in(pc.ascii_lower(texts), pa.array(GAPS))
     if mark == ",":
         texts = pc.replace_substring(pc.replace_substring(texts, ".", " "), ",", ".")

@@ -83,7 +83,7 @@ def read_measurements(table: Table, options: ReadingOptions) -> Dataset:
         roles.note(f"the label is the column {label!r}.{hint}")
     splits = roles.splits()
     dataset = assemble(
-        tagged(np.ascontiguousarray(examples[: len(columns)].T)[:, None, None], tuple(columns)),
+        tagged(examples[: len(columns)].T[:, None, None], tuple(columns)),
         labels,
         splits,
         table.place,

@@ -35,7 +35,8 @@ LABEL = ("label", "labels", "class", "classname", "category", "target")
 TEXT = pd.ArrowDtype(pa.string())
 _SUFFIX = r"\.(csv|tsv|tab|txt|data|dat|test|jsonl|xlsx|xlsm|parquet|pq)(\.(gz|bz2|xz|zip))?$"
 _SAMPLE = 200  # rows from which the separator and the header are found
-_HEAD = 40
+_HEAD = 40  # rows from which a column's kind is guessed
+_CELL_BYTES = 24  # of memory, as text and as a number
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ class Table:
 
     @cached_property
     def head(self) -> "Table":
-        """The first rows, from which a column's kind is guessed before all of it is read."""
+        """The table's first rows."""
         return replace(self, frame=self.frame.iloc[:_HEAD])
 
     def holds_text(self, column: str) -> bool:
@@ -170,7 +171,7 @@ def _read_csv(path: Path, options: ReadingOptions) -> Table:
     sep = max(rows, key=lambda sep: _plausibility(rows[sep], known, len(sep) == 1))
     width = 1 + max(map(len, rows[sep]), default=0)  # a later row may end in a separator
     _check_size(path, lines - _SAMPLE, width - 1)
-    _check_memory(path, 12 * lines * width, options.limit)
+    _check_memory(path, _CELL_BYTES * lines * width, options.limit)
     grid = pd.read_csv(
         path,
         sep=sep,
@@ -239,15 +240,18 @@ def _read_excel(path: Path, options: ReadingOptions) -> Table:
 
 def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table:
     """Find the header among rows of text, and drop titles, blank rows and repeats of the header."""
-    filled: Any = np.array([_are_filled(pa.array(grid[column])) for column in grid], bool)
-    if not filled.any():
+    kept = _are_filled(grid)
+    if not kept.any():
         raise InputError(f"{path} has no rows.")
-    kept, known = np.any(filled, axis=0), _known_names(options)
     sample = grid.iloc[np.flatnonzero(kept)[:_SAMPLE]].fillna("").to_numpy()
-    rows = [[clean(cell) for cell in row] for row in sample]
+    rows, known = [[clean(cell) for cell in row] for row in sample], _known_names(options)
     first, found, notes = _first_row(rows, known), dict[str, Any](), tuple[str, ...]()
     kept[np.flatnonzero(kept)[:first]] = False
-    width = len(np.trim_zeros(filled[:, kept].any(1), "b"))
+
+    def is_used(column: int) -> bool:
+        return bool((_are_filled(grid[[column]]) & kept).any())
+
+    width = 1 + next(filter(is_used, reversed(grid.columns)))
     if header := options.read.get("names"):
         if len(header) != width:
             raise InputError(f"read.names has {len(header)} names, but {path} has {width} columns.")
@@ -257,16 +261,16 @@ def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table
         header = _names_like(options.like, width) or [f"column {n + 1}" for n in range(width)]
         named = f"Its columns were named {header[0]!r} to {header[-1]!r}; `read.names` sets that."
         found, notes = {"names": header}, (f"{path.name} has no header row. {named}",)
-    if (spilled := filled[len(header) :].any(0) & kept).any():
+    if width > len(header):
+        spilled = _are_filled(grid.iloc[:, len(header) :]) & kept
         raise _too_many_cells(path, grid.index[spilled.argmax()])
     repeats = np.flatnonzero(kept)  # the header itself, and where tables were joined end to end
-    for column, name in zip(grid, header, strict=False):
+    for column, name in enumerate(header):
         repeats = repeats[(_cleaned(grid[column].iloc[repeats]) == name).to_numpy(bool)]
     kept[repeats] = False
-    start = next(n for n, name in enumerate(header) if name)  # pandas leaves an index unnamed
-    names = {n: name or f"column {n + 1}" for n, name in enumerate(header)}
-    names = {n: name for n, name in names.items() if header[n] or filled[n, kept].any()}
+    names = {n: name or f"column {n + 1}" for n, name in enumerate(header) if name or is_used(n)}
     frame = _named(grid.iloc[selector(kept), [*names]], names.values(), path)
+    start = next(n for n, name in enumerate(header) if name)  # pandas leaves an index unnamed
     index = tuple(name for n, name in names.items() if n < start)
     return Table(frame, path, found, index=index, notes=notes)
 
@@ -337,7 +341,7 @@ def _read_parquet(path: Path, limit: int) -> Table:
     about = file.metadata
     _check_size(path, about.num_rows, len(file.schema_arrow))
     stored = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
-    _check_memory(path, stored + 12 * about.num_rows * about.num_columns, limit)
+    _check_memory(path, stored + _CELL_BYTES * about.num_rows * about.num_columns, limit)
     return _from_arrow(file.read(), path)
 
 
@@ -387,9 +391,14 @@ def _cleaned(column: pd.Series) -> pd.Series:
     return pd.Series(cells, column.index, TEXT)
 
 
-def _are_filled(cells: pa.Array) -> np.ndarray:
-    is_filled = pc.and_not(pc.not_equal(cells, ""), pc.utf8_is_space(cells))
-    return np.asarray(is_filled.fill_null(False))
+def _are_filled(grid: pd.DataFrame) -> np.ndarray:
+    """Return whether each row has a cell with more than white space."""
+    filled = np.zeros(len(grid), bool)
+    for column in grid:
+        if not filled.all():
+            cells = pa.array(grid[column]).fill_null("")
+            filled |= np.asarray(pc.and_not(pc.not_equal(cells, ""), pc.utf8_is_space(cells)))
+    return filled
 
 
 def _check_size(origin: Path, rows: int, columns: int) -> None:
