@@ -17,6 +17,7 @@ from depthjax.cli.options import (
 from depthjax.cli.printing import print_table, say
 from depthjax.cli.process import Answer, show, working
 
+_FORMS = {"vectors": "vectors of {:,}", "table": "rows of {:,} columns", "tokens": "{:,} token ids"}
 _COPIES = {
     "overlaps": "are also in {}",
     "near_overlaps": "are near copies of examples in {}",
@@ -67,7 +68,9 @@ def _print_inventory(answer: Answer) -> None:
     if answer["columns"]:
         say("")
         print_table(["Column", "Read as"], answer["columns"].items())
-    say(f"Examples are {'×'.join(map(str, answer['shape']))}, {answer['dtype']}.", *answer["notes"])
+    kind, shape = answer["inputs"], answer["shape"]
+    form = "×".join(map(str, shape)) if kind == "images" else _FORMS[kind].format(shape[-1])
+    say(f"Examples are {form}, {answer['dtype']}.", *answer["notes"])
     for key, what in _COPIES.items():
         for found in answer[key]:
             names = answer["names"].get(found["split"], {})

@@ -76,7 +76,10 @@ def describe(
 def _copies(dataset: Dataset) -> dict[str, list[dict[str, Any]]]:
     """Return the exact and near copies between splits, and then within the training split."""
     found: dict[str, list] = {
-        key: [] for key in ("overlaps", "near_overlaps", "repeats", "near_repeats")
+        "overlaps": [],
+        "near_overlaps": [],
+        "repeats": [],
+        "near_repeats": [],
     }
     splits = dataset.splits
     for earlier, later in (*itertools.combinations(splits, 2), ("train", "train")):

@@ -1,4 +1,4 @@
-"""How far apart two data sets are: nearest-neighbour KL, and a lower bound on τ."""
+"""Estimate how far apart two data sets are, by nearest-neighbour KL and a lower bound on τ."""
 
 import math
 import warnings
@@ -45,8 +45,7 @@ def compare(
     if "equalize" in data.preprocess:
         one, other = (replace(split, images=equalize(split.images)) for split in (one, other))
     a, b, duplicates = distinct(one.images, other.images)
-    size = min(size, data.size or size)
-    size = min(size, len(a) // 2, len(b) // 2)
+    size = min(size, data.size or size, len(a) // 2, len(b) // 2)
     if size <= max(KS):
         raise InputError(
             f"Each set needs {2 * max(KS) + 2} distinct examples, not {len(a)} and {len(b)}."
@@ -87,16 +86,13 @@ def _loaded(
     notes.extend(dict.fromkeys(one.notes + other.notes))
     pair = preprocessor.encode(one).train, other.train
     convert = np.asarray if pair[0].images.dtype == pair[1].images.dtype else as_floats
-    check_memory(
-        (len(pair[0]) + len(pair[1]), *preprocessor.spec.shape),
-        4 if one.columns else 1,
-        host.memory(),
-    )
+    count = len(pair[0]) + len(pair[1])
+    check_memory((count, *preprocessor.spec.shape), pair[0].images.dtype.itemsize, host.memory())
     return [replace(split, images=convert(split.images[:])) for split in pair]
 
 
 def distinct(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
-    """Return the sets without repeats, and the counts dropped. Shared examples alternate."""
+    """Return the sets without repeats, and the counts dropped. An example in both stays in one."""
     are_bytes = a.dtype == b.dtype == np.uint8
     (in_a, rows_a), (in_b, rows_b) = (np.unique(fingerprints(x, are_bytes), True) for x in (a, b))
     shared = np.intersect1d(in_a, in_b)
@@ -128,6 +124,7 @@ def _kl_by_tree(x: np.ndarray, y: np.ndarray, ks: tuple[int, ...]) -> np.ndarray
 
 
 def _halves(split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of two random halves, with each group kept whole."""
     unlabelled = Split(split.images, np.zeros(len(split), int), split.groups)
     return splits.hold_out(unlabelled, np.arange(len(split)), 0.5)
 
@@ -140,17 +137,18 @@ def _tau(a: Split, b: Split, size: int, delta: float, notes: list[str]) -> dict[
 
     doubts = set()
 
-    def halves(split: Split) -> list[np.ndarray]:
+    def with_squares(images: np.ndarray) -> np.ndarray:
+        flat = as_floats(images).reshape(len(images), -1).astype(float)
+        return np.hstack([flat, flat**2])  # the squares show a change of spread
+
+    def halves(split: Split) -> tuple[np.ndarray, np.ndarray]:
         rows = [np.random.RandomState(0).permutation(part)[:size] for part in _halves(split)]
         train, test = (split.images[some] for some in rows)
         if split.groups is not None and len(set(split.groups)) < len(split):
             doubts.add("come in groups")
         if np.logical_or(*find_copies(test, train)).sum() > max(2, len(test) / 100):
             doubts.add("copy one another")
-        flat = [
-            as_floats(images).reshape(len(images), -1).astype(float) for images in (train, test)
-        ]
-        return [np.hstack([x, x**2]) for x in flat]  # squares let it see a change of spread
+        return with_squares(train), with_squares(test)
 
     (train_a, test_a), (train_b, test_b) = halves(a), halves(b)
     model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, class_weight="balanced"))

@@ -1,4 +1,4 @@
-"""Fetching the examples that a report shows on request. It needs the data, but runs no model."""
+"""Fetch the examples that a report shows on request. It needs the data, but runs no model."""
 
 import numpy as np
 
@@ -59,20 +59,14 @@ def _sample(part: Subset) -> Subset:
 
 
 def _mistakes(part: Subset, tested: TestMetrics, record: Record) -> tuple[Subset, list[Mistake]]:
+    """Return the most confident mistakes, and a description of each."""
     confidences = tested.confidences or [None] * len(tested.wrong)
-    order = sorted(range(len(tested.wrong)), key=lambda at: -(confidences[at] or 0))[
-        :EXAMPLES_PER_ROW
-    ]
+    order = np.argsort([-(sure or 0) for sure in confidences], kind="stable")[:EXAMPLES_PER_ROW]
     wrong, names = part[np.array(tested.wrong)[order]], part.device_data.split.names
     found = []
     for at, row, label in zip(order, wrong.rows, wrong.labels, strict=True):
         taken = tested.predictions[at] if tested.predictions else -1
-        found.append(
-            Mistake(
-                f"row {row}" if names is None else str(names[row]),
-                record.classes[label],
-                record.classes[taken] if taken >= 0 else None,
-                confidences[at],
-            )
-        )
+        name = f"row {row}" if names is None else str(names[row])
+        predicted = record.classes[taken] if taken >= 0 else None
+        found.append(Mistake(name, record.classes[label], predicted, confidences[at]))
     return wrong, found

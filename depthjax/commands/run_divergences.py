@@ -1,4 +1,4 @@
-"""The KL divergences that stand beside a sweep's train-by-test matrix."""
+"""Estimate the KL divergence between each training set of a sweep and each of its test sets."""
 
 import numpy as np
 

@@ -38,6 +38,12 @@ class OneHotRows:
         codes = self.codes.reshape((1,) * (values.ndim - 1) + (-1,))
         return values.__array_namespace__().where(codes < 0, values, values == codes)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        features = np.empty(self.shape, dtype or self.dtype)
+        for start in range(0, len(self), 256):  # indexing makes temporary copies
+            features[start : start + 256] = self[start : start + 256]
+        return features
+
     @property
     def shape(self) -> tuple[int, ...]:
         return *self.values.shape[:-1], len(self.sources)

@@ -12,7 +12,7 @@ from depthjax.data.assemble import some
 from depthjax.data.dataset import ColumnSchema, Dataset, Split, columns_of, with_splits
 from depthjax.data.encoding import Encoding, OneHotRows, fit_encoding
 from depthjax.data.geometry import FULL_WINDOW, Window, check_memory, to_8_bits
-from depthjax.data.inputs import InputSpec, conform, spec_of
+from depthjax.data.inputs import InputSpec, as_images, conform, spec_of
 from depthjax.data.spelling import header_key
 from depthjax.errors import InputError
 
@@ -102,8 +102,6 @@ class Preprocessor(BaseModel, frozen=True):
     def apply_to_array(self, array: np.ndarray, origin: str) -> tuple[np.ndarray, list[str]]:
         """Return a batch as the model takes it, and notes. Rows from `load` are encoded first."""
         if not (encoding := self.encoding):
-            if array.dtype == np.uint16 and self.window != FULL_WINDOW:
-                array = to_8_bits(array, self.window)
             return conform(array, self.spec, origin)
         if columns := columns_of(array):
             wanted = [(header_key(column.name), column.kind) for column in self.table.columns]
@@ -112,11 +110,16 @@ class Preprocessor(BaseModel, frozen=True):
                 rows = array.reshape(-1, 1, 1, len(found))
                 return encoding.apply(columns, rows)[:], encoding.unseen(columns, rows, origin)
         elif array.shape[1:] == self.spec.shape and not encoding.seems_unencoded(array):
-            return conform(array, self.spec, origin)
+            return as_images(array.astype(np.float32, copy=False), origin), []
         raise InputError(
             "A table's rows have to be encoded first, as the training table's were. Pass a "
             "DataFrame, or `read(table).train.images`."
         )
+
+    def windowed(self, array: np.ndarray) -> np.ndarray:
+        """Return 16-bit counts as the bytes that they would have become in training."""
+        is_dim = array.dtype == np.uint16 and self.window != FULL_WINDOW
+        return to_8_bits(array, self.window) if is_dim else array
 
     def has_shape_of_features(self, array: np.ndarray) -> bool:
         """Return whether an array holds frozen features, and not images to take them from."""
@@ -134,4 +137,5 @@ def densely(dataset: Dataset) -> Dataset:
         return dataset
     count = sum(map(len, dataset.splits.values()))
     check_memory((count, *examples.shape[1:]), 4, host.memory() // 2)
-    return with_splits(dataset, {name: s.take(slice(None)) for name, s in dataset.splits.items()})
+    splits = {name: replace(s, images=np.asarray(s.images)) for name, s in dataset.splits.items()}
+    return with_splits(dataset, splits)

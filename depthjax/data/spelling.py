@@ -12,6 +12,7 @@ _BOOLEANS = {
     **dict.fromkeys(("false", "no", "n", "f"), False),
 }
 _SPACES = " '’\u00a0\u202f"  # these may separate thousands
+_PLAIN = {mark: re.compile(rf"-?\d+([{mark}]\d+)?") for mark in ".,"}  # which need no cleaning
 _NUMBER = {
     mark: re.compile(
         rf"[-+]?(([1-9]\d{{0,2}}([{other}{_SPACES}]\d{{2,3}})*[{other}{_SPACES}]\d{{3}}|\d+)"
@@ -39,6 +40,8 @@ def plainest(name: str) -> str:
 
 def number(cell: str, mark: str = ".") -> float | None:
     """Return the cell's value with this decimal mark: NaN for a gap, and None for other text."""
+    if _PLAIN[mark].fullmatch(cell):
+        return float(cell.replace(",", "."))
     if cell.casefold() in GAPS:
         return math.nan
     text = re.sub(r"\s*[$€£¥%]\s*", "", cell.replace("−", "-").removeprefix("'"))

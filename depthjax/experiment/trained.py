@@ -146,7 +146,7 @@ class Trained:
             table = self.read(images[[n for n in images if header_key(str(n)) in names]])
             array, notes = table.train.images, list(table.notices)
         else:
-            array = np.asarray(images)
+            array = preprocessor.windowed(np.asarray(images))
             if data.features and not preprocessor.has_shape_of_features(array):
                 options = self._loading
                 geometry = Geometry(size=tuple(options["image_size"]), grey=options["grey"])

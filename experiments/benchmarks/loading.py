@@ -32,7 +32,7 @@ def measure(reader: str, path: Path) -> tuple[float, float]:
 
 def compare(path: Path) -> dict[str, float]:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rounds = [[pool.apply(measure, (reader, path)) for reader in READERS] for _ in range(3)]
+        rounds = [[pool.apply(measure, (reader, path)) for reader in READERS] for _ in range(5)]
     theirs, ours = np.median(rounds, axis=0)
     found = {"pandas": theirs, "depthjax": ours, "ratio": ours / theirs}
     return {

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -187,13 +187,14 @@ class ColumnReader:
         return next((hint for hint in hints if hint is not None), True if has_points else None)
 
 
+def _distinct(cells: Iterable[str]) -> list[str]:
+    return [cell for cell in dict.fromkeys(cells) if cell.casefold() not in GAPS]
+
+
 def _sample(table: Table, name: str) -> list[str]:
     """Return some of a column's distinct cells that are not gaps."""
-    for rows in (table.head, table):
-        cells = rows.text(name).unique()[:_SAMPLE].tolist()
-        if len(found := [cell for cell in cells if cell.casefold() not in GAPS]) >= 10:
-            break
-    return found
+    first = _distinct(table.head(name))
+    return first if len(first) >= 10 else _distinct(table.text(name).unique()[:_SAMPLE].tolist())
 
 
 def _is_date(cell: str) -> bool:
@@ -210,17 +211,19 @@ def _are_codes(numerals: pd.Index, odd: pd.Index) -> bool:
 
 def _decimal_marks(table: Table, name: str) -> tuple[set[str], str]:
     """Return the decimal marks that fit a column's cells with a point or a comma, and one such."""
-    for rows in (table.head, table):
-        cells = pa.array(rows.frame[name])
-        cells = cells.filter(pc.or_(*(pc.match_substring(cells, mark) for mark in ".,")))
-        marked = [clean(cell) for cell in cells.unique()[:_SAMPLE].to_pylist()]
-        marked = [cell for cell in marked if cell.casefold() not in GAPS]
+
+    def fitting(cells: list[str]) -> tuple[set[str], str]:
+        marked = [cell for cell in _distinct(cells) if "." in cell or "," in cell]
         fits = {mark: sum(number(cell, mark) is not None for cell in marked) for mark in ".,"}
-        most = max(fits.values())
-        marks = {mark for mark in fits if fits[mark] == most and 2 * most > len(marked)}
-        if len(marks) == 1:
-            break
-    return marks, marked[0] if marks else ""
+        if 2 * (most := max(fits.values())) <= len(marked):
+            return set(), ""
+        return {mark for mark in fits if fits[mark] == most}, marked[0]
+
+    if len((found := fitting(table.head(name)))[0]) == 1:
+        return found
+    cells = pa.array(table.frame[name])
+    cells = cells.filter(pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ",")))
+    return fitting([*map(clean, cells.unique()[:_SAMPLE].to_pylist())])
 
 
 def _plain_numbers(cells: pd.Series) -> np.ndarray | None:

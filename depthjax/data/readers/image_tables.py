@@ -97,10 +97,9 @@ def _image_column(table: Table, columns: list[str], paths: "PathResolver") -> st
     """Return the column that holds images, or their paths, or their ids."""
     if embedded := [column for column in columns if _is_embedded(table, column)]:
         return embedded[0]
-    head, named = table.head, table.find(FILE)
-    named = named if named in columns else None
+    named = table.find(name for name in FILE if table.find([name]) in columns)
     ids = [c for c in columns if c == named or _ID_WORDS & {*words(c)}]
-    cells = {c: [*filter(None, head.text(c))] for c in columns if c in ids or table.holds_text(c)}
+    cells = {c: [*filter(None, table.head(c))] for c in columns if c in ids or table.holds_text(c)}
     if named and any(map(is_image, cells[named])):
         return named
     for column in cells:

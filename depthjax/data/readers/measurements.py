@@ -173,11 +173,11 @@ def _is_id(table: Table, name: str) -> bool:
     is_index = re.fullmatch(_INDEX, key) is not None
     if not is_index and not _is_named_id(name):
         return False
-    head = table.head.text(name)
+    head = table.head(name)
     if any((number(cell) or 0) % 1 > 0 for cell in head):
         return False  # a measurement, such as a refractive index
     # A "subject" of few values is a person if they are numbered, and else may be maths or art.
-    is_person = re.fullmatch(_PERSON, key) and head.str.contains(r"\d").all()
+    is_person = re.fullmatch(_PERSON, key) and all(re.search(r"\d", cell) for cell in head)
     count, least = _count(table, name), 3 if is_person or re.fullmatch(_PERSON_ID, key) else _GROUPS
     return is_index or count >= least or 2 * count > len(table)
 

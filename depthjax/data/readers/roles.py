@@ -122,7 +122,7 @@ class ColumnRoles:
     def _names_splits(self, column: str) -> bool:
         if not re.match("(large_)?string|dictionary", str(self.table.frame[column].dtype)):
             return False
-        if (first := self.table.head.text(column).iloc[0]) and not split_named(first):
+        if (first := self.table.head(column)[0]) and not split_named(first):
             return False
         values = set(self.table.text(column).unique()[:6].tolist()) - {""}
         splits = {split_named(value) for value in values} if len(values) <= 4 else {None}

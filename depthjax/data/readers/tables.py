@@ -35,7 +35,7 @@ LABEL = ("label", "labels", "class", "classname", "category", "target")
 TEXT = pd.ArrowDtype(pa.string())
 _SUFFIX = r"\.(csv|tsv|tab|txt|data|dat|test|jsonl|xlsx|xlsm|parquet|pq)(\.(gz|bz2|xz|zip))?$"
 _SAMPLE = 200  # rows from which the separator and the header are found
-_HEAD = 40  # rows from which a column's kind is guessed
+_HEAD = 20
 _CELL_BYTES = 24  # of memory, as text and as a number
 
 
@@ -73,10 +73,11 @@ class Table:
                 "numbers or text. Name it in `drop`, or give each of its parts a column."
             ) from None
 
-    @cached_property
-    def head(self) -> "Table":
-        """The table's first rows."""
-        return replace(self, frame=self.frame.iloc[:_HEAD])
+    def head(self, column: str) -> list[str]:
+        """Return the text of a column's first cells, from which its kind is guessed."""
+        if not self.holds_text(column):
+            return self.text(column).iloc[:_HEAD].tolist()
+        return [clean(cell or "") for cell in pa.array(self.frame[column])[:_HEAD].to_pylist()]
 
     def holds_text(self, column: str) -> bool:
         return self.frame[column].dtype.type is str
@@ -264,13 +265,12 @@ def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table
     if width > len(header):
         spilled = _are_filled(grid.iloc[:, len(header) :]) & kept
         raise _too_many_cells(path, grid.index[spilled.argmax()])
-    repeats = np.flatnonzero(kept)  # the header itself, and where tables were joined end to end
-    for column, name in enumerate(header):
-        repeats = repeats[(_cleaned(grid[column].iloc[repeats]) == name).to_numpy(bool)]
-    kept[repeats] = False
+    start = next(n for n, name in enumerate(header) if name)  # pandas leaves an index unnamed
+    # The header stands at the top, and again wherever tables were joined end to end.
+    for row in np.flatnonzero((_cleaned(grid[start]) == header[start]).to_numpy(bool)):
+        kept[row] &= [*map(clean, grid.iloc[row, : len(header)].fillna(""))] != header
     names = {n: name or f"column {n + 1}" for n, name in enumerate(header) if name or is_used(n)}
     frame = _named(grid.iloc[selector(kept), [*names]], names.values(), path)
-    start = next(n for n, name in enumerate(header) if name)  # pandas leaves an index unnamed
     index = tuple(name for n, name in names.items() if n < start)
     return Table(frame, path, found, index=index, notes=notes)
 
