@@ -12,9 +12,11 @@ from flax import nnx
 class LinenCNN(nn.Module):
     """As in Linen's MNIST tutorial: no mode, and no argument for the classes."""
 
+    features: int = 8
+
     @nn.compact
     def __call__(self, x):
-        x = nn.avg_pool(nn.relu(nn.Conv(8, (3, 3))(x)), (2, 2), strides=(2, 2))
+        x = nn.avg_pool(nn.relu(nn.Conv(self.features, (3, 3))(x)), (2, 2), strides=(2, 2))
         return nn.Dense(10)(x.reshape((x.shape[0], -1)))
 
 
@@ -139,6 +141,19 @@ def flat(x):
 def linen_sequential(classes):
     layers = [flat, nn.Dense(32), nn.BatchNorm(momentum=0.8), nn.Dropout(0.1), nn.Dense(classes)]
     return nn.Sequential(layers)
+
+
+class Constrained(nnx.Module):
+    """Spectral norm, which writes to its weights, with partitioning and a constant array."""
+
+    def __init__(self, outputs=1000, *, rngs):
+        split = nnx.with_partitioning(nnx.initializers.lecun_normal(), (None, "model"))
+        self.hidden = nnx.SpectralNorm(nnx.Linear(64, 32, rngs=rngs), rngs=rngs)
+        self.gains = jnp.full((1, 32), 3.0)
+        self.output = nnx.Linear(32, outputs, kernel_init=split, rngs=rngs)
+
+    def __call__(self, x):
+        return self.output(self.gains * self.hidden(flat(x)))
 
 
 def nnx_sequential(classes, *, rngs):

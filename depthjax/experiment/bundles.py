@@ -24,7 +24,7 @@ from depthjax.data.inputs import InputSpec
 from depthjax.data.preprocess import Scaling
 from depthjax.errors import InputError, require
 from depthjax.experiment import code_digests, recipe
-from depthjax.experiment.models import described_model, own_model, own_module
+from depthjax.experiment.models import described_model, own_model
 from depthjax.experiment.user_functions import UserFunction, numbers
 from depthjax.nn.lowering import Lowering
 from depthjax.training import methods, optimizers
@@ -86,7 +86,7 @@ class Builder:
         else:
             key = _as_key(dict(settings.model), repr(spec), train.batch_size, train.precision)
             model, code["model"] = self._once(
-                ("model", key, classes), lambda: self._own_model(settings, train, spec, classes)
+                ("model", key, classes), lambda: self._own_model(settings, spec, classes)
             )
         if settings.loss.base in losses.BASES:
             loss = _named_loss(settings.loss)
@@ -116,11 +116,11 @@ class Builder:
         return ModelBundle(train_step, architecture, code, parameters, memory)
 
     def _own_model(
-        self, settings: Settings, train: Train, spec: InputSpec, classes: int
+        self, settings: Settings, spec: InputSpec, classes: int
     ) -> tuple[Classifier, str]:
         make = user_code.resolve(settings.model.name, self._base, "model.name")
         with self._tracing("model.name"):
-            model = own_model(own_module(make, classes, settings.model.args or {}), spec, train)
+            model = own_model(make, settings, spec, classes)
             model.check()
             if model.classes != classes:
                 raise InputError(

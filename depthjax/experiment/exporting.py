@@ -20,6 +20,8 @@ def exported(
 ) -> export.Exported:
     """Return the function from a batch of any size, of examples like `example`, to its logits."""
 
+    variables = jax.tree.map(jnp.asarray, variables)
+
     # It is mapped over single examples, since `len(x)` in a module fails on a batch of any size.
     def logits(stored: Array) -> Array:
         return model.logits(variables, scaling, (_equalized(stored) if equalize else stored)[None])[

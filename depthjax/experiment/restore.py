@@ -12,15 +12,15 @@ from depthjax.errors import InputError, in_words
 from depthjax.experiment import probes
 from depthjax.experiment.datasets import DatasetCache
 from depthjax.experiment.job import subset
-from depthjax.experiment.models import described_model, own_model, own_module, stored_variables
+from depthjax.experiment.models import described_model, own_model, stored_variables, wrapped
 from depthjax.experiment.subsets import Splits, Subset
 from depthjax.nn.lowering import default_lowering
 from depthjax.store import trust, weights
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record
-from depthjax.training import adapters, evaluation
+from depthjax.training import evaluation
 from depthjax.training.methods import method_for
-from depthjax.training.model import Classifier
+from depthjax.training.model import Classifier, tracing
 
 _COMPARED = 64  # training examples whose margins are compared, if a run stored no probe
 
@@ -70,7 +70,7 @@ class Reloader:
         """Return the run's model. Users' code comes from the folder's copy, or the original."""
         train, name = method_for(record.settings).train, str(record.settings.model.name)
         if module is not None:
-            model = own_model(adapters.as_linen(module), record.preprocessor.spec, train)
+            model = wrapped(module, record.preprocessor.spec, train)
             self._verify(model, record, arrays, "The given module")
             return model
         if architecture := weights.architecture(record):
@@ -89,16 +89,12 @@ class Reloader:
         raise failures[0]
 
     def _imported(self, record: Record, base: Path) -> Classifier:
-        model, train = record.settings.model, method_for(record.settings).train
-        make = user_code.resolve(model.name, base, "model.name")
-        if (
-            key := (make, record.digests["model"], train.batch_size, train.precision)
-        ) not in self._models:
-            try:
-                module = own_module(make, len(record.classes), model.args or {})
-            except Exception as error:
-                raise InputError(f"{model.name} raised {in_words(error)}") from error
-            self._models[key] = own_model(module, record.preprocessor.spec, train)
+        settings, spec = record.settings, record.preprocessor.spec
+        make = user_code.resolve(settings.model.name, base, "model.name")
+        key = make, record.digests["model"], settings.train.batch_size, settings.train.precision
+        if key not in self._models:  # runs that share a classifier share its compilation
+            with tracing(str(settings.model.name)):
+                self._models[key] = own_model(make, settings, spec, len(record.classes))
         return self._models[key]
 
     def _verify(self, model: Classifier, record: Record, arrays: Any, name: str) -> None:

@@ -98,7 +98,7 @@ class FromNNX(nn.Module):
         """Give list items their integer keys back, which `nnx.update` needs."""
         from flax import nnx
 
-        own = jax.eval_shape(lambda: _collections(self.make(nnx.Rngs(0))))
+        own = jax.eval_shape(lambda: _collections(self._new(nnx.Rngs(0))))
         return {name: _with_keys_of(own[name], tree) for name, tree in variables.items()}
 
     @nn.nowrap
@@ -106,11 +106,13 @@ class FromNNX(nn.Module):
         """Return the NNX module with these variables, in training or evaluation mode."""
         from flax import nnx
 
-        if not isinstance(module := self.make(rngs), nnx.Module):
-            raise InputError(f"a function of rngs must return an NNX module, not {module!r:.60}.")
+        module = self._new(rngs)
         for collection, tree in _collections(module).items():
             if collection in variables:
-                nnx.update(module, _with_keys_of(tree, variables[collection]))
+                given = _with_keys_of(tree, variables[collection])
+                if collection == "params" and jax.tree.structure(given) != jax.tree.structure(tree):
+                    raise InputError("The variables lack some of the module's parameters.")
+                nnx.update(module, jax.tree.map(jnp.asarray, given))
         for _, layer in nnx.iter_modules(module):
             if hasattr(layer, "set_view"):
                 layer.set_view(**_named_flags(layer.set_view, train))
@@ -120,6 +122,35 @@ class FromNNX(nn.Module):
                 elif name in ("decode", "dtype") and value is None:
                     setattr(layer, name, False if name == "decode" else self.dtype)
         getattr(type(module), "train" if train else "eval")(module)
+        return module
+
+    @nn.nowrap
+    def check(self) -> None:
+        """Refuse a random array outside any variable, since it would be drawn anew at each step."""
+        from flax import nnx
+
+        def plain_arrays(key: Array) -> list[Array]:
+            layers = (layer for _, layer in nnx.iter_modules(self._new(nnx.Rngs(key))))
+            return [x for layer in layers for x in vars(layer).values() if isinstance(x, jax.Array)]
+
+        keys = jax.random.split(jax.random.key(0))
+        if jax.eval_shape(plain_arrays, keys[0]):
+            try:
+                jax.eval_shape(jax.vmap(plain_arrays, out_axes=None), keys)
+            except ValueError:  # an output depends on the key
+                raise InputError(
+                    "it keeps a random array as a plain attribute. Wrap that in nnx.Variable, so "
+                    "that it is stored with the weights."
+                ) from None
+
+    @nn.nowrap
+    def _new(self, rngs: Any) -> Any:
+        from flax import nnx
+
+        with nnx.use_eager_sharding(False):  # seeds are sharded, and so a model's arrays are not
+            module = self.make(rngs)
+        if not isinstance(module, nnx.Module):
+            raise InputError(f"a function of rngs must return an NNX module, not {module!r:.60}.")
         return module
 
 
@@ -207,8 +238,11 @@ def _named(tree: Any) -> Any:
 
 
 def _with_keys_of(like: Any, named: Any) -> Any:
-    """Return the values of `named`, whose keys may have become strings, under those of `like`."""
+    """Return the values of `named`, whose keys may have become strings, under those of `like`.
+
+    A key that `named` lacks is left out. NNX counts a plain array as state only outside `jit`.
+    """
     if not isinstance(like, dict):
         return named
     by_name = {str(key): branch for key, branch in named.items()}
-    return {key: _with_keys_of(branch, by_name[str(key)]) for key, branch in like.items()}
+    return {key: _with_keys_of(like[key], by_name[str(key)]) for key in like if str(key) in by_name}

@@ -117,6 +117,8 @@ class Classifier:
 
     def check(self) -> None:
         """Trace the module in evaluation mode, and raise an error if it cannot be trained."""
+        if isinstance(self.module, adapters.FromNNX):
+            self.module.check()
         params = jax.tree.leaves_with_path(self.shapes.get("params"))
         if not params:
             raise InputError("it has no parameters to train.")

@@ -27,6 +27,7 @@ MODELS = {
     "NnxCNN": models.NnxCNN,
     "ResNet4": models.ResNet4(num_classes=10),
     "Attending": functools.partial(models.Attending, 10),
+    "Constrained": functools.partial(models.Constrained, 10),
     "Unusual": models.Unusual(10),
     "linen_sequential": models.linen_sequential(10),
     "nnx_sequential": lambda rngs: models.nnx_sequential(10, rngs=rngs),
@@ -105,6 +106,20 @@ def test_bfloat16_reaches_a_users_own_layers(name):
     assert {leaf.dtype.name for leaf in jax.tree.leaves(model.shapes)} == {"float32"}
 
 
+def test_a_first_argument_gets_the_classes_only_if_the_logits_need_them():
+    (job,) = jobs_of(own("flax_models:LinenCNN"))
+    assert job.bundle.train_step.model.shapes["params"]["Conv_0"]["bias"].shape == (8,)
+
+
+class RandomFeatures(nnx.Linear):
+    def __init__(self, rngs):
+        super().__init__(64, 10, rngs=rngs)
+        self.projection = jax.random.normal(rngs(), (64, 64))
+
+    def __call__(self, x):
+        return super().__call__(models.flat(x) @ self.projection)
+
+
 class Returning(nn.Module):
     result: object
 
@@ -127,6 +142,7 @@ class NeedsLengths(nn.Module):
         (Returning(lambda z: z[:, 0]), "a row for each example, with a column for each class"),
         (Returning(lambda z: z[:, :4]), "gives 4 logits"),
         (Returning(np.tanh), "Use jax.numpy, not NumPy"),
+        (RandomFeatures, "Wrap that in nnx.Variable"),
         (NeedsLengths(), "lengths.*Give the rest defaults"),
     ],
 )
