@@ -110,7 +110,8 @@ class FromNNX(nn.Module):
         for collection, tree in _collections(module).items():
             if collection in variables:
                 given = _with_keys_of(tree, variables[collection])
-                if collection == "params" and jax.tree.structure(given) != jax.tree.structure(tree):
+                is_partial = len(jax.tree.leaves(given)) < len(jax.tree.leaves(tree))
+                if is_partial and collection == "params":
                     raise InputError("The variables lack some of the module's parameters.")
                 nnx.update(module, jax.tree.map(jnp.asarray, given))
         for _, layer in nnx.iter_modules(module):
@@ -203,7 +204,7 @@ def _inputs_keyword(module: Any) -> str | None:
 def _flags_for(call: Callable[..., Any], train: bool) -> dict[str, Any]:
     """Return the arguments that set the mode. Bare `**kwargs` get `train`, except in Flax's own."""
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters_of(call).values())
-    is_users = not call.__module__.startswith("flax.")
+    is_users = not (call.__module__ or "").startswith("flax.")
     return _named_flags(call, train) or ({"train": train} if takes_any and is_users else {})
 
 
