@@ -223,6 +223,8 @@ def test_a_sheet_is_read_as_a_spreadsheet_saves_it(saved_as, swept, tmp_path):
     else:
         sheet.to_csv(path, sep=";", encoding="cp1252", index=False, lineterminator="\r\n\r\n")
     assert predict(swept[0], **asked)["sample"] == predict(swept[0], "digits", sample=40)["sample"]
+    sheet.assign(Label=["?", "N/A", *sheet.Label[2:]]).to_csv(path, index=False)
+    assert predict(swept[0], **asked)["sample"]["labelled"] == 38
     sheet.assign(Draw=1).to_csv(path, index=False)
     with pytest.raises(depthjax.InputError, match="its own number"):
         predict(swept[0], **asked)

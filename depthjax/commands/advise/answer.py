@@ -84,6 +84,7 @@ class LearningCurve:
 
 
 def interval(found: Iterable[float]) -> dict[str, float]:
+    """Name a value and the two ends of its interval, for JSON."""
     return dict(zip(("value", "low", "high"), map(float, found), strict=True))
 
 
@@ -114,7 +115,7 @@ def advice(
 
     answered = [row for row in rows if row["size_needed"]]
     candidates = rows
-    if target.metric == "gap" and answered:  # those that meet it with the least new data
+    if target.metric == "gap" and answered:  # keep the depths that need the fewest new examples
         enough = max(min(row["size_needed"] for row in answered), trainable)
         candidates = [row for row in answered if row["size_needed"] <= enough]
         rows = [row for row in answered if row["size_interval"][0] <= enough]
@@ -128,7 +129,10 @@ def advice(
 
 
 def _is_worse(row: Row, best: Row, curves: dict[int | None, LearningCurve]) -> bool:
-    """Return whether a paired test finds the depth worse, as it is now and as it is predicted."""
+    """Return whether a paired test finds the depth worse than the best.
+
+    If the curves are predicted to come closer, the difference must also exceed that narrowing.
+    """
     own, other = (curves[each["depth"]].mistakes for each in (row, best))
     assert own and other
     found = difference([(own, other)])

@@ -29,17 +29,17 @@ _MIN_TRAINING_SIZE = 20
 _MIN_FOR_CONTENT_SPLIT = 40  # with fewer examples or groups, it might hold out none
 _DEPTHS = {"mlp": [2, 3, 5], "lcn": [3, 4, 5], "resnet": [8, 14, 20]}
 _DEPTHS_ON_VECTORS = [1, 2, 3]
-_SIDES = {"lcn": 64, "lenet": 28, "cifar10_quick": 32, "cifar10_full": 32}
-_SMALL: dict[str, keys.Flat] = {
+_IMAGE_SIDES = {"lcn": 64, "lenet": 28, "cifar10_quick": 32, "cifar10_full": 32}
+_SMALL_RECIPES: dict[str, keys.Flat] = {
     "mlp": {"model.units": 256, "data.preprocess": ["standardize"]},
     "lcn": {"model.width": 0.125},
     "resnet": {"model.width": 0.25, "train.batch_size": 32},
 }
-_OWN = ("data.size", "data.beta", "data.folds", "model.depth", "cases", "sweep", "tune")
+_SET_BY_ADVISE = {"data.size", "data.beta", "data.folds", "model.depth", "cases", "sweep", "tune"}
 
 
 class Supply(NamedTuple):
-    """The examples at hand."""
+    """How many examples there are, and how many of them can be trained on."""
 
     available: int
     trainable: int
@@ -71,8 +71,9 @@ class Supply(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LearningCurvePlan:
-    """`recipe` is a config without a depth or a size. The user's `fixed` keys override it.
+    """The runs that `advise` trains: one recipe, at several depths and sizes.
 
+    `recipe` is a config without a depth or a size, and the user's `fixed` keys override it.
     For a model that has no depth to vary, `depths` is [None].
     """
 
@@ -97,6 +98,7 @@ class LearningCurvePlan:
         return Supply(available, trainable, share * trainable / len(splits.pool), chance, min_size)
 
     def config(self, sizes: Sequence[int]) -> Config:
+        """Return the sweep over the depths and these sizes."""
         cases = [{"data.size": size, "train.steps": steps_for(size)} for size in sizes]
         sweep = {f"sweep.{self.depth_key}": list(self.depths)} if self.depths[0] else {}
         return read_config(self.recipe | sweep | {"cases": cases}, self.fixed)
@@ -131,13 +133,13 @@ def steps_for(size: int) -> int:
 
 def plan_curves(given: keys.Flat, depths: Sequence[int], fixed: keys.Flat) -> LearningCurvePlan:
     """Load the source, and choose a recipe. `given` names the source, the model and the seeds."""
-    if swept := [key for key in fixed if key in _OWN or key.partition(".")[0] in _OWN]:
+    if swept := [key for key in fixed if {key, key.partition(".")[0]} & _SET_BY_ADVISE]:
         raise InputError(f"--set {swept[0]}: advise sets that itself; see --max-size and --depths.")
     recipe = given | {"data.validation": 0.2, "data.hold_by": "content", "train.schedule": "cosine"}
     config = read_config(recipe, fixed)
     cache, model = dataset_cache_for(config), config.cells[0].settings.model
     name = str(model.name) if models.is_preset(model) else ""
-    recipe |= _SMALL.get(name, {})
+    recipe |= _SMALL_RECIPES.get(name, {})
 
     def data() -> Data:
         return read_config(recipe, fixed).cells[0].settings.data
@@ -159,8 +161,8 @@ def plan_curves(given: keys.Flat, depths: Sequence[int], fixed: keys.Flat) -> Le
 
 def _resizing(name: str, data: Data, config: Config, cache: DatasetCache) -> keys.Flat:
     """Return the key that resizes the images. Files are not decoded, as they may not fit memory."""
-    if name in _SIDES:
-        return {"data.image_size": _SIDES[name]}
+    if name in _IMAGE_SIDES:
+        return {"data.image_size": _IMAGE_SIDES[name]}
     sides = None
     if not (isinstance(data.source, str) and data.source in config.setup.datasets):
         options = data.model_dump(include={"label", "group", "drop", "read", "inputs"})

@@ -14,6 +14,7 @@ from depthjax.data.assemble import some
 from depthjax.data.dataset import Split
 from depthjax.data.options import ReadingOptions
 from depthjax.data.readers.tables import is_table, read_table
+from depthjax.data.spelling import GAPS
 from depthjax.errors import InputError
 from depthjax.experiment.trained import Trained
 from depthjax.store import files, tables
@@ -24,10 +25,12 @@ def mistakes(
 ) -> tuple[np.ndarray, int]:
     """Return each example's error as 0 or 1, and how many are of a class that the run lacks.
 
-    `labels` holds class names. An example with "" has no label, and its error is NaN.
+    `labels` holds class names. The error of an example without a label is NaN.
     """
     names, codes = np.unique(labels, return_inverse=True)
-    indices, has_label = np.array(trained.labels_of(names.tolist()))[codes], labels != ""
+    indices = np.array(trained.labels_of(names.tolist()))[codes]
+    is_gap = np.array([name.casefold() in GAPS for name in names])[codes]
+    has_label = (labels != "") & ((indices >= 0) | ~is_gap)  # a class may be called "none"
     errors, is_new = is_wrong(logits, indices), has_label & (indices < 0)
     new = some([repr(name) for name in np.unique(labels[is_new]).tolist()])
     if is_new.any() and (is_new == has_label).all():
