@@ -69,6 +69,11 @@ def test_a_mistake_is_refused_before_training(loss, message):
         jobs_of(tiny(loss=loss))
 
 
+def test_pick_to_learn_refuses_class_shares_of_examples_that_it_did_not_pick():
+    with pytest.raises(InputError, match=r"loss\.base cannot be used with \[train\.pick_to_learn"):
+        jobs_of(tiny(loss={"base": "adjusted"}, train={"pick_to_learn": {"rounds": 2}}))
+
+
 @given(st.integers(2, 8), st.floats(1.5, 500), st.integers(0, 99))
 def test_every_prefix_of_a_long_tail_has_its_class_shares(classes, imbalance, seed):
     labels = np.arange(200 * classes) % classes

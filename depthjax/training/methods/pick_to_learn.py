@@ -45,6 +45,8 @@ class PickToLearn(Method):
         reasons = {key: why for key, why in _FORBIDDEN.items() if keys.lookup(self.settings, key)}
         if self.train.keep == "best":
             reasons["train.keep"] = _FORBIDDEN["train.stop_at_error"]
+        if self.settings.loss.base == "adjusted":
+            reasons["loss.base"] = "its class shares are counted on examples that were not picked"
         if fitted := set(self.settings.data.preprocess) - {"equalize"}:
             reasons["data.preprocess"] = f"{min(fitted)} is fitted on examples that were not picked"
         for key, why in reasons.items():
