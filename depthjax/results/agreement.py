@@ -9,7 +9,6 @@ from depthjax.analysis.agreement import agreement_line
 from depthjax.results.table import Results
 
 _LEAST_CELLS, _MOST_CELLS = 4, 60  # to fit the line on; the seeds of one cell are too alike
-_RIGHT = -2  # stands for an example's own class, so that the labels are not needed
 
 
 def agreement_rows(results: Results) -> list[dict[str, Any]]:
@@ -50,7 +49,4 @@ def agreement_rows(results: Results) -> list[dict[str, Any]]:
 
 
 def _classes(tests: pd.Series) -> np.ndarray:
-    found = np.full((len(tests), tests.iloc[0].size), _RIGHT)
-    for row, tested in zip(found, tests, strict=True):
-        row[tested.wrong] = tested.predictions
-    return found
+    return np.array([tested.predicted_classes() for tested in tests])

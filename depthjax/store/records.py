@@ -15,6 +15,7 @@ from depthjax.store.migrations import FORMAT
 Status = Literal["ok", "not_converged", "diverged"]
 Role = Literal["run", "trial", "prior"]
 SplitName = Literal["train", "validation", "test"]
+RIGHT = -2  # stands for a correct prediction, since only the wrong ones are stored
 
 
 class Stored(BaseModel):
@@ -152,6 +153,12 @@ class TestMetrics(Stored):
             predictions=predictions[is_wrong].tolist(),
             **fields,
         )
+
+    def predicted_classes(self) -> np.ndarray:
+        """Return each example's predicted class, or `RIGHT`. That is enough to compare runs."""
+        found = np.full(self.size, RIGHT)
+        found[self.wrong] = self.predictions or self.wrong_classes
+        return found
 
 
 class Audit(Stored):

@@ -16,11 +16,10 @@ from depthjax.experiment.subsets import Subset
 from depthjax.experiment.trained import Trained, loaded
 from depthjax.results.table import Results
 from depthjax.store import weights
-from depthjax.store.records import Listing, Record
+from depthjax.store.records import RIGHT, Listing, Record
 from depthjax.training.model import Variables
 
 _MOST_EXAMPLES = 4096  # the search for σ draws 2,560
-_RIGHT = -2  # stands for a correct prediction, since only the wrong ones are stored
 
 
 class MeasureContext:
@@ -120,17 +119,15 @@ class RunContext:
     def predictions(self) -> np.ndarray:
         """Return the predictions on the run's test set, or else on its validation set.
 
-        Stored predictions are used where there are any. A correct one is given as `_RIGHT`.
+        Stored predictions are used where there are any. A correct one is given as `RIGHT`.
         """
         key = next(iter(self.listing.tests.values()), "")
         tested = self.context.reader.test(self.record.run_id, key)
         if tested and tested.predictions is not None:
-            found = np.full(tested.size, _RIGHT)
-            found[tested.wrong] = tested.predictions
-            return found
+            return tested.predicted_classes()
         examples = self._part("test" if key else "validation").copied()
         found = self.trained.predict(examples.images)
-        return np.where(found == examples.labels, _RIGHT, found)
+        return np.where(found == examples.labels, RIGHT, found)
 
     def _part(self, split: str) -> Subset:
         lost, key = self.context.lost_data, f"{self.record.digests['data']} {split}"

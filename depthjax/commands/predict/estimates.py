@@ -72,10 +72,8 @@ def _test_metrics(seeds: list[Trained], store: RunStore) -> list[TestMetrics]:
 
 def _scaled_on_test_set(tests: list[TestMetrics], votes: np.ndarray, classes: int) -> float | None:
     """Return scaled disagreement, with the run's test examples in place of validation examples."""
-    predictions = np.full((len(tests), tests[0].size), -1)  # −1 stands for the right class
-    for row, test in zip(predictions, tests, strict=True):
-        row[test.wrong] = test.predictions or test.wrong_classes
-    return shift.scaled_disagreement(np.mean(predictions[0] >= 0), predictions, votes, classes)
+    predictions = np.array([test.predicted_classes() for test in tests])
+    return shift.scaled_disagreement(tests[0].error or 0, predictions, votes, classes)
 
 
 def _validation_outputs(
