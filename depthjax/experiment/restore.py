@@ -53,8 +53,8 @@ class Reloader:
         """Return the run's own test set or a `test_on` set, if its digest is still `key`."""
         if (own := self.part(record, "test")).key == key:
             return own
-        others = [] if name == f"{record.settings.data.source}:test" else [name]
-        data, failure = record.settings.changed(data={"test_on": others}).data, "It has changed."
+        data, failure = self._data(record), "It has changed."
+        data = data.model_copy(update={"test_on": [] if name == f"{data.source}:test" else [name]})
         for manifest in self.folder.manifests():
             for base in self.bases if any(key in x.tests.values() for x in manifest.runs) else ():
                 try:
@@ -138,17 +138,20 @@ class Reloader:
 
     def _places(self, record: Record) -> Iterator[tuple[Data, Path]]:
         """Yield the places to try: where the source was, and where its written path now leads."""
-        data = record.settings.data
-        written = self._sources.get(data.source, {"source": data.source})
-        given = data.model_dump(exclude_defaults=True, exclude={"source"})
-        options = written | given | (record.source or {})
-        if self._source is not None:
-            sources = [self._source]
-        else:
-            sources = [s for s in (options["source"], written["source"]) if s != "arrays"]
-        for source in sources:
+        data = self._data(record)
+        written = self._sources.get(data.source, {}).get("source", data.source)
+        full_path = (record.source or {}).get("source", written)
+        stored = [source for source in (full_path, written) if source != "arrays"]
+        for source in stored if self._source is None else [self._source]:
             for base in self.bases:
-                yield data.model_copy(update=options | {"source": source}), base
+                yield data.model_copy(update={"source": source}), base
+
+    def _data(self, record: Record) -> Data:
+        """Return the run's [data] table, with the options that it took from [datasets]."""
+        data = record.settings.data
+        given = data.model_dump(exclude_defaults=True)
+        options = self._sources.get(data.source, {}) | given | (record.source or {})
+        return data.model_copy(update=options | {"source": data.source})
 
     @functools.cached_property
     def bases(self) -> list[Path]:

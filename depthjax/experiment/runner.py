@@ -121,7 +121,7 @@ class Executor:
                     progress.finished(job, "failed")
 
     def _untested(self, job: Job, record: Record | None) -> list[str]:
-        def is_sound(key: str) -> bool:  # older files may lack the groups, or the error after a NaN
+        def is_sound(key: str) -> bool:  # a file that lacks its groups or its error is made again
             if not (record and (found := self.store.test(job.id, key))):
                 return False
             return found.groups != [] and (found.error is not None or record.status == "diverged")

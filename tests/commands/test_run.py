@@ -10,6 +10,8 @@ import depthjax
 from depthjax.data import load
 from depthjax.data.preprocess import Scaling
 from depthjax.experiment import recording
+from depthjax.experiment.restore import Reloader
+from depthjax.store.folder import RunFolder
 from depthjax.training import evaluation
 
 
@@ -112,6 +114,19 @@ def test_other_test_sets_are_matched_by_class_name_size_and_colour(train, tmp_pa
     np.savez(tmp_path / "strange.npz", images=test.images, labels=np.array([3, 11])[test.labels])
     with pytest.raises(depthjax.InputError, match=r"strange.npz has the class '11'"):
         train(tiny(data={"test_on": [tmp_path / "strange.npz"]}))
+
+
+def test_a_run_gives_back_a_test_set_that_it_read_through_datasets(train, tmp_path):
+    digits = load("digits")
+    for name, split in (("mine", digits.train), ("other", digits.test)):
+        np.savez(tmp_path / f"{name}.npz", images=split.images, labels=split.labels)
+    options = {"crop": [0, 0, 7, 7], "classes": [1, 2, 3]}
+    datasets = {name: options | {"source": tmp_path / f"{name}.npz"} for name in ("mine", "other")}
+    rows = train(tiny(data={"source": "mine", "test_on": ["other"]}, datasets=datasets))
+    folder = RunFolder(tmp_path / "out")
+    record = folder.runs.find(rows.run_id[0])
+    other = Reloader(folder).test_set(record, "other", record.tests["other"]).copied()
+    assert other.images.shape == (rows.test_size[1], 7, 7, 1)
 
 
 def test_each_case_has_its_own_tuning(train, tmp_path):
