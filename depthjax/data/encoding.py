@@ -73,6 +73,11 @@ class Numbers(BaseModel, frozen=True, extra="forbid"):
         scaled, marks = (filled - self.mean) / self.scale, [gaps] if self.marks_gaps else []
         return np.column_stack([scaled.clip(-most, most), *marks, np.sin(angles), np.cos(angles)])
 
+    def unseen(self, column: Column, values: np.ndarray) -> str | None:
+        if (self.marks_gaps and len(values) < 20) or not np.isnan(values).all():
+            return None
+        return f"the column {self.name!r} is empty, so every row gets training's median."
+
 
 class Categories(BaseModel, frozen=True, extra="forbid"):
     """A feature for each category, where "" stands for a gap. An unseen one has none of them."""
@@ -83,6 +88,18 @@ class Categories(BaseModel, frozen=True, extra="forbid"):
     def encode(self, column: Column, values: np.ndarray) -> np.ndarray:
         places = positions([*(column.categories or ()), ""], self.categories)
         return np.array(places)[category_codes(values), None]
+
+    def unseen(self, column: Column, values: np.ndarray) -> str | None:
+        is_new = self.encode(column, values)[:, 0] < 0
+        has_rare = len(self.categories) >= MOST_CATEGORIES  # then unseen ones are usual
+        if not (is_new.all() if has_rare else is_new.any()):
+            return None
+        names = np.array([*(column.categories or ()), "a gap"])[category_codes(values[is_new])]
+        return (
+            f"in {is_new.sum():,} of {len(values):,} rows, the column {self.name!r} has a category "
+            f"that training lacked ({some([*np.unique(names)])}), which tells the model nothing. "
+            f"Training had {some([*filter(None, self.categories)])}."
+        )
 
 
 class Encoding(BaseModel, frozen=True, extra="forbid"):
@@ -119,22 +136,10 @@ class Encoding(BaseModel, frozen=True, extra="forbid"):
         return bool((as_raw + np.log1p(values**2)).sum(1).mean() > 3)
 
     def unseen(self, columns: Sequence[Column], examples: np.ndarray, origin: str) -> list[str]:
-        """Return a notice for each column with categories that training lacked."""
-        notices = []
-        for part, column, values in zip(self.parts, columns, examples[:, 0, 0].T, strict=True):
-            if isinstance(part, Numbers):
-                continue
-            is_new = part.encode(column, values)[:, 0] < 0
-            has_rare = len(part.categories) >= MOST_CATEGORIES  # then unseen ones are usual
-            if is_new.all() or (is_new.any() and not has_rare):
-                names = np.array([*(column.categories or ()), ""])[category_codes(values[is_new])]
-                notices.append(
-                    f"{origin}: in {is_new.sum():,} of {len(values):,} rows, the column "
-                    f"{part.name!r} has a category that training lacked "
-                    f"({some([name or 'a gap' for name in np.unique(names)])}), which tells the "
-                    f"model nothing. Training had {some([*filter(None, part.categories)])}."
-                )
-        return notices
+        """Return a notice for each column that is empty, or has categories that training lacked."""
+        each = zip(self.parts, columns, examples[:, 0, 0].T, strict=True)
+        found = (part.unseen(column, values) for part, column, values in each)
+        return [f"{origin}: {notice}" for notice in found if notice]
 
 
 def fit_encoding(columns: Sequence[Column], examples: np.ndarray) -> Encoding:

@@ -201,6 +201,7 @@ def test_another_table_gives_the_same_features_however_it_is_spelt(like, first, 
 def test_what_another_table_lacks_is_named(like):
     (notice,) = like(ROOMS, "mass,rooms,soil\n1,1,C\n1,1,S\n1,1,clay\n")[2]
     assert "2 of 3 rows, the column 'soil'" in notice and "(C, S)" in notice
+    assert "'mass' is empty" in like(ROOMS, "mass,rooms,soil\n,1,clay\nNA,2,sand\n")[2][0]
     for text, message in (("mass,rooms\n1,1\n", "soil"), ("mass,rooms,soil\nx,1,a\n", "'x' in")):
         with pytest.raises(InputError, match=message):
             like(ROOMS, text)
