@@ -33,7 +33,7 @@ def run(
         if dry_run:
             answer = workflow.dry_run(checked, out, shard)
         else:
-            folder, manifest = workflow.carry_out(checked, out, shard, report=report)
+            folder, manifest = workflow.train_config(checked, out, shard, report=report)
             answer = summarise(folder, manifest, write=report)
             if shard:  # the other shards' runs may still be missing
                 answer["unfinished"] = 0

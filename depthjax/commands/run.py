@@ -52,7 +52,7 @@ def run(config: ConfigLike, out: Place = None, *, report: bool = True) -> pd.Dat
         >>> results.status.tolist(), bool(results.test_error[0] < 0.1)
         (['ok'], True)
     """
-    folder, manifest = carry_out(read_config(config), out, report=report)
+    folder, manifest = train_config(read_config(config), out, report=report)
     if report:
         summarise(folder, manifest, write=True)
     return tables.table(folder, manifest)
@@ -81,7 +81,7 @@ def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
         raise InputError(f"Cannot read {path} ({in_words(error)}).") from None
 
 
-def carry_out(
+def train_config(
     config: Config, out: Place, shard: str | None = None, *, report: bool
 ) -> tuple[RunFolder, Manifest]:
     """Train a config. Return its own manifest, since another config may share the folder."""

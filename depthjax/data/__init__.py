@@ -1,7 +1,6 @@
 """From files to arrays, and from arrays to the examples that each run trains and tests on."""
 
 from depthjax.data.dataset import Dataset, Split
-from depthjax.data.readers.tables import read_frame
 from depthjax.data.sources import load
 
-__all__ = ["Dataset", "Split", "load", "read_frame"]
+__all__ = ["Dataset", "Split", "load"]

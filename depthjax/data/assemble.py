@@ -28,7 +28,7 @@ def assemble(
     An empty label means that the example has none. If `labelled`, such examples are left out.
     """
     split_of = np.asarray(splits, object)
-    labels, notes = _minus_one(np.array(labels, object), split_of, place, labelled, [*notes])
+    labels, notes = _read_minus_one(np.array(labels, object), split_of, place, labelled, [*notes])
     classes, codes = label_names.encode(labels, place)
     everything = Split(
         images,
@@ -66,7 +66,7 @@ def some(items: Sequence[object], most: int = 5) -> str:
     return ", ".join(map(str, items[:most])) + (", …" if len(items) > most else "")
 
 
-def _minus_one(
+def _read_minus_one(
     labels: np.ndarray,
     split_of: np.ndarray,
     place: Callable[[int], str],

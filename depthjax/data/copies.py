@@ -6,14 +6,14 @@ the distance to the k-th with a probability of about k·rᵐ. A near copy is nea
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from depthjax.data import alignment, neighbours
-from depthjax.data.dataset import as_floats, image_hashes
+from depthjax.data.dataset import as_floats, blocks, image_hashes
 
 _CHANCE = 1e-3  # that an independent example passes for a near copy
 # The most that r may be: against the next few neighbours, and against further ones, which counts
@@ -69,9 +69,9 @@ def fingerprints(images: np.ndarray, as_bytes: bool = False) -> np.ndarray:
     """Hash each example, so that equal values get equal hashes whether bytes or floats."""
     if as_bytes:
         return image_hashes(images)
-    blocks = (as_floats(block) for block in _blocks(images, np.arange(len(images))))
+    floats = map(as_floats, blocks(images))
     # Adding zero turns −0.0 into 0.0. NaN too has many bit patterns.
-    return np.concatenate([image_hashes(np.where(x == x, x + 0, np.nan)) for x in blocks])
+    return np.concatenate([image_hashes(np.where(x == x, x + 0, np.nan)) for x in floats])
 
 
 def _near_vectors(sets: list[Selection]) -> np.ndarray:
@@ -86,8 +86,7 @@ def _near_images(sets: list[Selection], augment: Collection[str]) -> np.ndarray:
     if flip or shift:
         points = [_thumbnails(*one, _ALIGNED_SIDE, grey=True) for one in sets]
         spectra = [
-            np.concatenate([alignment.spectra(block) for block in _blocks(x, np.arange(len(x)))])
-            for x in points
+            np.concatenate([alignment.spectra(block) for block in blocks(x)]) for x in points
         ]
         distance = functools.partial(alignment.aligned_distances, flip=flip, shift=shift)
         near |= _near(points, (spectra[0], spectra[-1]), distance, _FOR_IMAGES)
@@ -108,8 +107,8 @@ def _near(
     near, most_dimensions = np.zeros(len(points), bool), _continuous_columns(points, others)
 
     def distances(rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
-        blocks = (slice(start, start + _BLOCK) for start in range(0, len(rows), _BLOCK))
-        return np.concatenate([distance(points[rows[b]], others[partners[b]]) for b in blocks])
+        parts = (slice(start, start + _BLOCK) for start in range(0, len(rows), _BLOCK))
+        return np.concatenate([distance(points[rows[b]], others[partners[b]]) for b in parts])
 
     for rows, other_rows in neighbours.partitions(*keys):
         searched = keys[1][other_rows]
@@ -139,11 +138,6 @@ def _continuous_columns(points: np.ndarray, others: np.ndarray) -> int:
     return max(1, int((values > min(10, len(others) // 2)).sum()))
 
 
-def _blocks(images: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    count = max(1, 2**18 // images[0].size)
-    return (images[rows[start : start + count]] for start in range(0, len(rows), count))
-
-
 def _thumbnails(images: np.ndarray, rows: np.ndarray, side: int, grey: bool = False) -> np.ndarray:
     """Make images small, grey, and of one brightness and contrast, which saving again preserves.
 
@@ -164,7 +158,7 @@ def _thumbnails(images: np.ndarray, rows: np.ndarray, side: int, grey: bool = Fa
         is_plain = norms <= 1e-5 * abs(mean)
         return np.where(is_plain, shade, (small - mean) / (norms + is_plain)).astype(np.float32)
 
-    return np.concatenate([shrink(block) for block in _blocks(images, rows)])
+    return np.concatenate([shrink(block) for block in blocks(images, rows)])
 
 
 def _pooling(side: int, most: int) -> np.ndarray:
@@ -189,4 +183,4 @@ def _standardised(sets: list[Selection]) -> list[np.ndarray]:
         values = np.nan_to_num(as_floats(block)).reshape(len(block), -1)
         return np.clip((values - centre) / scale, -1e3, 1e3).astype(dtype)
 
-    return [np.concatenate([scaled(block) for block in _blocks(*pair)]) for pair in sets]
+    return [np.concatenate([scaled(block) for block in blocks(*pair)]) for pair in sets]

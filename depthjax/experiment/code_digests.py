@@ -74,9 +74,7 @@ def _describe(thing: Any) -> Iterator[str]:
         yield f"{array.dtype} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"
     elif isinstance(thing, set | frozenset):
         yield repr(sorted(map(repr, thing)))
-    elif not callable(thing) and not hasattr(
-        thing, "call_wrapped"
-    ):  # functions are derivative rules
+    elif not (callable(thing) or hasattr(thing, "call_wrapped")):  # skip derivative rules
         yield re.sub(r" at 0x\w+", "", repr(thing))
 
 

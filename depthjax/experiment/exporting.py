@@ -24,9 +24,8 @@ def exported(
 
     # It is mapped over single examples, since `len(x)` in a module fails on a batch of any size.
     def logits(stored: Array) -> Array:
-        return model.logits(variables, scaling, (_equalized(stored) if equalize else stored)[None])[
-            0
-        ]
+        one = _equalized(stored) if equalize else stored
+        return model.logits(variables, scaling, one[None])[0]
 
     batch = jax.ShapeDtypeStruct((*export.symbolic_shape("batch"), *example.shape), example.dtype)
     jitted: Any = jax.jit(jax.vmap(logits))  # noqa: TID251 (an export holds no compiler options)

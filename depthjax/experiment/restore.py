@@ -30,7 +30,7 @@ class Reloader:
 
     def __init__(self, folder: RunFolder, source: Any = None) -> None:
         self.folder, self._source = folder, source
-        self._library = functools.cache(lambda base: DatasetCache({}, base))
+        self._cache_for = functools.cache(lambda base: DatasetCache({}, base))
         self._models: dict[tuple, Classifier] = {}
 
     def part(self, record: Record, split: str) -> Subset:
@@ -123,7 +123,7 @@ class Reloader:
         failures = []
         for data, base in self._places(record):
             try:
-                splits = self._library(base).splits(data, record.fold, record)
+                splits = self._cache_for(base).splits(data, record.fold, record)
             except InputError as error:
                 failures.append(str(error))
                 continue

@@ -50,10 +50,8 @@ class RunReader:
         found: dict[str, tuple[frozenset[str], int]] = {}
         for manifest in self.manifests:
             for run in manifest.runs:
-                cell, (known, count) = (
-                    _cell_of(run, manifest),
-                    found.get(run.run_id, (frozenset(), 1)),
-                )
+                cell = _cell_of(run, manifest)
+                known, count = found.get(run.run_id, (frozenset(), 1))
                 count = max(count, run.choices, *map(len, trials[cell].values()))
                 found[run.run_id] = known.union(manifest.tuned, keys[cell]), count
         return found

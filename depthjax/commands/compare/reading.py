@@ -10,7 +10,8 @@ import pandas as pd
 
 from depthjax import host, limits
 from depthjax.commands.compare.arrays import per_example, predicted_classes
-from depthjax.data.readers.tables import is_table, read_frame
+from depthjax.data.options import ReadingOptions
+from depthjax.data.readers.tables import is_table, read_table
 from depthjax.data.spelling import header_key
 from depthjax.errors import InputError, in_words
 
@@ -56,7 +57,8 @@ def _is_npz(file: Path) -> bool:
 
 
 def _read_table(file: Path) -> pd.DataFrame:
-    table = read_frame(file)
+    cells = read_table(file, ReadingOptions(limit=host.memory() // 2))
+    table = pd.DataFrame({name: cells.text(name) for name in cells.frame})
     found = {header_key(column): column for column in table}
     for name in COLUMNS:
         if column := found.get(header_key(name)) or found.get(header_key(f"{name}s")):

@@ -21,8 +21,6 @@ from depthjax.errors import InputError
 _SAMPLE = 1000  # distinct cells, by which a column is judged if its first rows leave it open
 _OTHER_MARK = {".": ",", ",": "."}
 _DAY_AND_MONTH = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b(?!\.\d)"
-_MONTH = r"^(?!\d\.\d\d?\.\d\d\b)(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b(?!\.\d)"
-_MONTH = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{4}}([-/.])\d\d?\1\d\d?\b|\d{{4}}-\d\d-\d\dT|{_DAY_AND_MONTH}"

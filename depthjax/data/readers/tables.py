@@ -23,15 +23,11 @@ from pandas.io.common import get_handle
 
 from depthjax import host, limits
 from depthjax.data.assemble import selector
-from depthjax.data.dataset import ColumnSchema
 from depthjax.data.options import ReadingOptions
-from depthjax.data.readers.images import is_image
+from depthjax.data.readers import headers
 from depthjax.data.spelling import clean, header_key
 from depthjax.errors import InputError, in_words, suggest
 
-# The usual names of the image and label columns, in order of preference.
-FILE = ("file", "filename", "filepath", "path", "imagepath", "imagefile", "image", "img")
-LABEL = ("label", "labels", "class", "classname", "category", "target")
 TEXT = pd.ArrowDtype(pa.string())
 _SUFFIX = r"\.(csv|tsv|tab|txt|data|dat|test|jsonl|xlsx|xlsm|parquet|pq)(\.(gz|bz2|xz|zip))?$"
 _SAMPLE = 200  # rows from which the separator and the header are found
@@ -112,21 +108,6 @@ def is_table(source: Any) -> bool:
     return isinstance(source, pd.DataFrame)
 
 
-def read_frame(source: str | Path | pd.DataFrame, **read: Any) -> pd.DataFrame:
-    """Read a table's cells as text, from any file that `load` takes as a table.
-
-    Args:
-        source: A CSV, Excel, JSON Lines or Parquet file, or a DataFrame.
-        **read: How it is written, as in `load`. By default that is found from the file.
-
-    Returns:
-        The cells, with "" for a gap. The index numbers the rows as a spreadsheet does.
-    """
-    options = ReadingOptions.checked(limit=host.memory() // 2, read=read)
-    table = read_table(Path(source) if isinstance(source, str) else source, options)
-    return pd.DataFrame({name: table.text(name) for name in table.frame})
-
-
 def read_table(source: Path | pd.DataFrame, options: ReadingOptions) -> Table:
     """Read a table of any format."""
     origin = source if isinstance(source, Path) else Path("DataFrame")
@@ -156,7 +137,7 @@ def read_table(source: Path | pd.DataFrame, options: ReadingOptions) -> Table:
 
 def _read_csv(path: Path, options: ReadingOptions) -> Table:
     (encoding, lines), read = _encoding(path, options), options.read
-    skipped, known = read.get("skiprows", 0), _known_names(options)
+    skipped, known = read.get("skiprows", 0), headers.known_names(options)
     with get_handle(path, "r", encoding=encoding, compression="infer") as file:
         sample = list(itertools.islice(file.handle, skipped, skipped + _SAMPLE))
     if sample and re.match(r'"?sep=', sample[0]):  # a line that Excel understands
@@ -169,7 +150,7 @@ def _read_csv(path: Path, options: ReadingOptions) -> Table:
 
     usual = [",", ";", "\t", "|", r"\s+", options.like.read.get("sep", ",")]
     rows = {sep: split(sep) for sep in ([read["sep"]] if "sep" in read else usual)}
-    sep = max(rows, key=lambda sep: _plausibility(rows[sep], known, len(sep) == 1))
+    sep = max(rows, key=lambda sep: headers.plausibility(rows[sep], known, len(sep) == 1))
     width = 1 + max(map(len, rows[sep]), default=0)  # a later row may end in a separator
     _check_size(path, lines - _SAMPLE, width - 1)
     _check_memory(path, _CELL_BYTES * lines * width, options.limit)
@@ -227,12 +208,14 @@ def _read_excel(path: Path, options: ReadingOptions) -> Table:
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
     _check_memory(path, 4 * size, options.limit)
-    known, skipped = _known_names(options), options.read.get("skiprows", 0)
+    known, skipped = headers.known_names(options), options.read.get("skiprows", 0)
     chosen = [options.read["sheet_name"]] if "sheet_name" in options.read else None
     sheets = pd.read_excel(path, chosen, header=None, dtype=object, keep_default_na=False)
     grids = {name: sheet[skipped:].fillna("").map(str) for name, sheet in sheets.items()}
     rows = {name: grid[:_SAMPLE].to_numpy().tolist() for name, grid in grids.items()}
-    name = max(grids, key=lambda name: (_plausibility(rows[name], known)[0], grids[name].size))
+    name = max(
+        grids, key=lambda name: (headers.plausibility(rows[name], known)[0], grids[name].size)
+    )
     grid = grids[name].astype(TEXT).set_axis(grids[name].index + 1)
     table = _from_grid(grid, path, options)
     note = f"{path.name}: read the sheet {name!r}. `read.sheet_name` chooses another."
@@ -245,8 +228,8 @@ def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table
     if not kept.any():
         raise InputError(f"{path} has no rows.")
     sample = grid.iloc[np.flatnonzero(kept)[:_SAMPLE]].fillna("").to_numpy()
-    rows, known = [[clean(cell) for cell in row] for row in sample], _known_names(options)
-    first, found, notes = _first_row(rows, known), dict[str, Any](), tuple[str, ...]()
+    rows, known = [[clean(cell) for cell in row] for row in sample], headers.known_names(options)
+    first, found, notes = headers.first_row(rows, known), dict[str, Any](), tuple[str, ...]()
     kept[np.flatnonzero(kept)[:first]] = False
 
     def is_used(column: int) -> bool:
@@ -256,10 +239,12 @@ def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table
     if header := options.read.get("names"):
         if len(header) != width:
             raise InputError(f"read.names has {len(header)} names, but {path} has {width} columns.")
-    elif _is_header(rows[first:], known):
+    elif headers.is_header(rows[first:], known):
         header = rows[first][: 1 + max(n for n, cell in enumerate(rows[first]) if cell)]
     else:
-        header = _names_like(options.like, width) or [f"column {n + 1}" for n in range(width)]
+        header = headers.names_like(options.like, width) or [
+            f"column {n + 1}" for n in range(width)
+        ]
         named = f"Its columns were named {header[0]!r} to {header[-1]!r}; `read.names` sets that."
         found, notes = {"names": header}, (f"{path.name} has no header row. {named}",)
     if width > len(header):
@@ -273,67 +258,6 @@ def _from_grid(grid: pd.DataFrame, path: Path, options: ReadingOptions) -> Table
     frame = _named(grid.iloc[selector(kept), [*names]], names.values(), path)
     index = tuple(name for n, name in names.items() if n < start)
     return Table(frame, path, found, index=index, notes=notes)
-
-
-def _known_names(options: ReadingOptions) -> set[str]:
-    """Return the names that a header may have, which help to find it."""
-    given = [options.label, options.like.label, *options.drop, *options.columns]
-    names = [*FILE, *LABEL, *given, *(column.name for column in options.like.columns)]
-    return {header_key(name) for name in names if name}
-
-
-def _names_like(like: ColumnSchema, width: int) -> list[str] | None:
-    """Return the names that the training table was given, if they fit with or without the label."""
-    names = like.read.get("names", [])
-    fits = (n for n in (names, [name for name in names if name != like.label]) if len(n) == width)
-    return next(fits, None)
-
-
-def _plausibility(rows: list[list[str]], known: set[str], is_usual: bool = True) -> tuple:
-    """Rank one way of splitting lines into cells. The right way ranks highest."""
-    if not (rows := [row for row in rows if any(row)]):
-        return (False,)
-    first = _first_row(rows, known)
-    header, is_known = rows[first], _names_any(rows[first], known)
-    is_even = np.mean([len(row) == len(header) for row in rows[first:]]) > 0.8
-    is_split = len(header) > 1 and (is_usual or is_even)
-    return is_known and (is_usual or is_even), is_split, is_usual, is_even, -first, len(header)
-
-
-def _first_row(rows: list[list[str]], known: set[str]) -> int:
-    """Return the first row that names a known column, or else that fills each column in use."""
-    counts = Counter(column for cells in rows for column, cell in enumerate(cells) if cell)
-    used = {column for column, count in counts.items() if 2 * count > len(rows)}
-    full = None
-    for position, cells in enumerate(rows):
-        filled = {column for column, cell in enumerate(cells) if cell}
-        if len(filled) < min(2, len(used - {0}) + 1) and not (len(used) == 2 and not cells[0]):
-            continue
-        if full is None and filled >= {n for n in used if n >= min(filled)} and min(filled) < 4:
-            full = position
-        is_text = not any(map(_is_numeral, cells))
-        if _names_any(cells, known) and (full == position or (is_text and position < 30)):
-            return position
-    return full or 0
-
-
-def _is_header(rows: list[list[str]], known: set[str]) -> bool:
-    """Return whether the first row holds names, and not values like those below it."""
-    cells = [cell for cell in rows[0] if cell]
-    if _names_any(cells, known):
-        return True
-    below = {pair for row in rows[1:] if row != rows[0] for pair in enumerate(row) if pair[1]}
-    recurring = len(below & {*enumerate(rows[0])})
-    are_numbers = 3 * sum(map(_is_numeral, cells)) >= len(cells)
-    return not (are_numbers or 2 * recurring > len(cells) or any(map(is_image, cells)))
-
-
-def _names_any(cells: list[str], known: set[str]) -> bool:
-    return any(header_key(cell) in known for cell in cells)
-
-
-def _is_numeral(cell: str) -> bool:
-    return re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", cell) is not None
 
 
 def _read_parquet(path: Path, limit: int) -> Table:
