@@ -35,7 +35,8 @@ def headline(answer: dict[str, Any]) -> list[str]:
 def _compare(rows: Rows, quantity: str) -> str:
     """Describe differences from one baseline, on one test set."""
     best = min(rows, key=lambda row: (row["verdict"] != "lower", row["difference"]))
-    percent, name, baseline = Percent([best["difference"]]), best["label"], best["against"]
+    name, baseline = best["label"], best["against"]
+    percent = Percent([best["difference"], *best["interval"]])
     size = f"{percent(best['difference'])} points ({_interval(percent, *best['interval'])})"
     if len(rows) > 1:
         verdicts = [
@@ -47,7 +48,7 @@ def _compare(rows: Rows, quantity: str) -> str:
         if best["verdict"] == "lower":
             text += f" Its mean is lowest for {name}, with a difference of {size}."
     elif best["verdict"] == "undecided":
-        text = f"The {quantity} of {name} cannot be told from that of {baseline}: "
+        text = f"It is undecided whether {name} or {baseline} has the lower {quantity}: "
         text += f"the difference is {size}."
     else:
         text = f"The {quantity} is {best['verdict']} for {name} than for {baseline}: "
@@ -60,8 +61,6 @@ def _names(names: list[str], total: int) -> str:
 
 
 def _interval(percent: Percent, low: float, high: float) -> str:
-    return (
-        "too few runs for an interval"
-        if math.isnan(low)
-        else f"95% interval {percent.span(low, high)}"
-    )
+    if math.isnan(low):
+        return "too few runs for an interval"
+    return f"95% interval {percent.span(low, high)}"

@@ -84,14 +84,14 @@ def errors_table(cells: Rows) -> TextTable:
     percent, metrics = Percent(cell["mean"] for cell in cells), {cell["metric"] for cell in cells}
     error = next(iter(metrics)).replace("_", " ") if len(metrics) == 1 else "error"
     show_balanced = any(cell["caution"] for cell in cells) and error != "balanced test error"
-    rows = []
+    rows, heading = [], _heading(cell["cell"] for cell in cells)
     for cell in cells:
         runs = sum(cell["statuses"].values())
         endings = [f"{n} {s.replace('_', ' ')}" for s, n in cell["statuses"].items() if s != "ok"]
         tuned = [f"{short(k)} = {' or '.join(map(str, v))}" for k, v in cell["tuned"].items()]
         rows.append(
             {
-                _heading(cells[0]["cell"]): cell["cell"],
+                heading: cell["cell"],
                 "Test set": cell["test_set"],
                 "Error": percent.spread(cell["mean"], cell["std"]),
                 "95% interval": percent.span(*cell["interval"]),
@@ -110,8 +110,8 @@ def errors_table(cells: Rows) -> TextTable:
     return table._replace(optional=["Caution", "Tuned", "Gap", "Training", "Balanced"])
 
 
-def _heading(name: str) -> str:
-    return "Setting" if " = " in name else "Method"
+def _heading(names: Iterable[str]) -> str:
+    return "Setting" if any(" = " in name for name in names) else "Method"
 
 
 def differences(answer: dict[str, Any]) -> dict[str, Rows]:
@@ -135,9 +135,10 @@ def differences(answer: dict[str, Any]) -> dict[str, Rows]:
 def differences_table(name: str, found: Rows) -> TextTable:
     """Tabulate one of the kinds that `differences` returns."""
     percent = Percent(x for row in found for x in (row["difference"], *row["interval"]))
+    heading = _heading(row["label"] for row in found)
     rows = [
         {
-            _heading(found[0]["label"]): row["label"],
+            heading: row["label"],
             "Against": row["against"],
             "Test set": row["test_set"],
             "Difference": percent(row["difference"]),
@@ -172,7 +173,7 @@ def methods_table(
     rows = [
         {
             "Method": str(method),
-            "Error": percent(row.error),
+            metric.capitalize(): percent(row.error),
             "Difference": percent(row.difference),
             f"{100 * level:g}% interval": percent.span(row.low, row.high),
             "Error is": "baseline" if method == baseline else row.verdict,

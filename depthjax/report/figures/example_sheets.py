@@ -38,13 +38,9 @@ def figures(sheets: Sequence[Sheet], width: float | None) -> Iterator[NamedFigur
     """Draw the sheets whose inputs are images."""
     for count, sheet in enumerate(sheets, 1):
         if (inputs := sheet.rows[0].inputs).ndim == 4 and 1 not in inputs.shape[1:3]:
-            name, figure = (
-                "examples" if count == 1 else f"examples_{count}",
-                _draw(sheet, width or 9),
-            )
-            yield NamedFigure(
-                name, "Examples as the network sees them", figure, f"For {sheet.run}."
-            )
+            name = "examples" if count == 1 else f"examples_{count}"
+            title = "Examples as the network sees them"
+            yield NamedFigure(name, title, _draw(sheet, width or 9), f"For {sheet.run}.")
 
 
 def _draw(sheet: Sheet, width: float) -> Figure:

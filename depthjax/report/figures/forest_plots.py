@@ -13,7 +13,7 @@ from depthjax.report.figures.style import Figure, NamedFigure
 from depthjax.results.table import Results
 
 _MOST_ROWS = 60
-_ZERO = "Left of the line, the error is lower. A hollow mark is undecided."
+_ZERO = "Left of the line, the error is lower."
 
 
 class _Mark(NamedTuple):
@@ -44,7 +44,7 @@ def figures(results: Results, answer: dict[str, Any]) -> Iterator[NamedFigure]:
     """Draw each kind of difference, and then the errors."""
     width = results.manifest.report.width
     for name, rows in result_tables.differences(answer).items():
-        marks = [_difference_mark(row) for row in rows]
+        marks = [_difference_mark(row, is_shift=name == "shifts") for row in rows]
         if len({(mark.panel, mark.label) for mark in marks}) <= _MOST_ROWS or not answer["effects"]:
             label = f"difference in {results.error_name} (points)"
             figure = _draw(marks, label, f"Bars are 95% intervals. {_ZERO}", width, zero=True)
@@ -62,17 +62,20 @@ def figures(results: Results, answer: dict[str, Any]) -> Iterator[NamedFigure]:
         for cell, rows in zip(answer["cells"], results.groups.values(), strict=True)
     ]
     if results.runs.error.count() and results.runs.cell.nunique() <= _MOST_ROWS:
-        note = "Ticks are runs; bars are 95% intervals of the mean."
-        if all(np.isnan(mark.interval[0]) for mark in marks):
-            note = "Ticks are runs. Too few seeds for intervals."
+        note = "Ticks are runs. " if any(len(mark.runs) for mark in marks) else ""
+        has_bars = not all(np.isnan(mark.interval[0]) for mark in marks)
+        note += (
+            "Bars are 95% intervals of the mean." if has_bars else "Too few seeds for intervals."
+        )
         figure = _draw(marks, f"{results.error_name} (%)", note, width, zero=False)
         yield NamedFigure("errors", "Errors", figure)
 
 
-def _difference_mark(row: dict[str, Any]) -> _Mark:
+def _difference_mark(row: dict[str, Any], *, is_shift: bool) -> _Mark:
     """Place a difference in the panel of its baseline, named by what sets the baseline apart."""
     parts = [part for part in row["against"].split(", ") if part not in row["label"].split(", ")]
-    place = f"against {', '.join(parts)}", row["label"], row["test_set"]
+    panel = f"on {row['test_set']}, against {row['against']}"
+    place = panel if is_shift else f"against {', '.join(parts)}", row["label"], row["test_set"]
     return _Mark(*place, row["difference"], row["interval"], row["verdict"] == "undecided")
 
 
@@ -107,5 +110,6 @@ def _draw(marks: list[_Mark], label: str, note: str, width: float | None, *, zer
         axes.spines["left"].set_visible(False)
     grid[-1].set_xlabel(style.wrap(label, width / 2))
     handles = {f"on {name}": Line2D([], [], **options) for name, options in styles.items()}
+    note += " A hollow mark is undecided." if any(mark.is_hollow for mark in marks) else ""
     style.legend(figure, note, handles if len(sets) > 1 else {})
     return figure

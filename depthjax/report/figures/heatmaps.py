@@ -72,9 +72,8 @@ def _transfer(results: Results, rows: pd.DataFrame) -> NamedFigure:
 def _errors_by_class(results: Results, rows: pd.DataFrame) -> NamedFigure:
     parts, note = _named_parts(results, rows, _MOST_ROWS)
     counts = [_class_counts(results, part) for part in parts.values()]
-    rates = pd.DataFrame([100 * one.missed / one.examples for one in counts]).dropna(
-        axis=1, how="all"
-    )
+    rates = pd.DataFrame([100 * one.missed / one.examples for one in counts])
+    rates = rates.dropna(axis=1, how="all")
     if rates.shape[1] > _MOST_CLASSES:
         note = f" The worst {_MOST_CLASSES} of {rates.shape[1]} classes.{note}"
     rates = rates.loc[:, rates.columns.isin(rates.mean().nlargest(_MOST_CLASSES).index)]
@@ -168,6 +167,6 @@ def _heatmap(
     axes.tick_params(length=0, labelsize=min(9, 72 * each))
     axes.spines[:].set_visible(False)
     for i, j in np.argwhere(~np.isnan(table)):
-        text = template.format(table[i, j]) + (suffixes or {}).get((i, j), "")
+        text = template.format(table[i, j]).replace("-", "−") + (suffixes or {}).get((i, j), "")
         colour, size = "grey" if np.isnan(shades[i, j]) else "black", min(8, 36 * each)
         axes.text(j, i, text, ha="center", va="center", size=size, color=colour, in_layout=False)

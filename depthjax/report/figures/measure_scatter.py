@@ -1,6 +1,5 @@
 """Scatter plots of each complexity measure against the gap, with a mark for each run."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +14,7 @@ from depthjax.results.table import Results
 
 _BOUND_TERMS = ("log10_vc_index", "log10_rademacher", "log10_betti", "log10_spectral")
 _MOST_PANELS = 24
+_Plot = tuple[str, pd.Series]  # a title, and a measure's value for each run
 
 
 def figures(
@@ -25,13 +25,10 @@ def figures(
     table = complexity.values(columns, list(rows.run_id)).set_axis(rows.index)
     titles = {column.name: column.title for column in columns if table[column.name].nunique() > 1}
     if terms := [name for name in _BOUND_TERMS if name in titles]:
-        plots = [
-            (
-                titles[name] + (f", on {source}" if len(part) < len(rows) else ""),
-                table[name][part.index],
-            )
-            for (source, part), name in itertools.product(rows.groupby("source", sort=False), terms)
-        ]
+        plots = []
+        for source, part in rows.groupby("source", sort=False):
+            where = f", on {source}" if len(part) < len(rows) else ""
+            plots += [(titles[name] + where, table[name][part.index]) for name in terms]
         figure = _draw(results, rows, plots, "log₁₀ of the term", given=["source"])
         caption = "A term that predicted the gap would rise with it."
         yield NamedFigure("bounds", "The bounds' terms beside the measured gap", figure, caption)
@@ -51,11 +48,7 @@ def _title(row: dict) -> str:
 
 
 def _draw(
-    results: Results,
-    rows: pd.DataFrame,
-    plots: list[tuple[str, pd.Series]],
-    x: str,
-    given: list[str],
+    results: Results, rows: pd.DataFrame, plots: list[_Plot], x: str, given: list[str]
 ) -> Figure:
     """Draw a panel for each plot. Colours follow the key that moves the gap most."""
     keys = [key for key in results.design.factors if panels.distinguishing(rows, [key], given)]

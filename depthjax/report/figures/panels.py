@@ -13,6 +13,7 @@ from depthjax.report.result_tables import methods_first, with_diverged
 from depthjax.results.design import CASE
 from depthjax.results.table import Results
 
+MOST_DETAILED = 4  # series; with more, their single runs and their bands would hide each other
 _MOST_PANELS = 16
 _DATA_SETS = {"test_set": "tested on", "source": "trained on", "data.source": "trained on"}
 
@@ -91,9 +92,9 @@ def lay_out(
     are_unlike = errors.max() > 4 * errors.min()
     if are_unlike and distinguishing(rows, ["source"], [key for key in keys if key != CASE]):
         keys = [*distinguishing(rows, keys, ["source"]), "source"]
-    first = [key for key in keys[:1] if overlay and not (are_unlike and key in _DATA_SETS)]
+    first = [key for key in keys if overlay and not (are_unlike and key in _DATA_SETS)][:1]
     styles = series_styles(results, rows, first[0] if first else None)
-    panels = split(results, rows, keys[len(first) :])
+    panels = split(results, rows, [key for key in keys if key not in first])
     share, width = overlay and not are_unlike and "line" not in keys, results.manifest.report.width
     figure, grid = style.panel_grid(list(panels)[:_MOST_PANELS], x, y, share=share, width=width)
     if len(grid) < len(panels):

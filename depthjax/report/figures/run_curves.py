@@ -27,11 +27,7 @@ _FIGURES = {  # the title, the axes' labels and the caption
         ("round", "share of the training examples (%)"),
         "The bound at 95% confidence. Only the last round's can be a certificate.",
     ),
-    "learning": (
-        "Training loss",
-        ("step", "training loss"),
-        "The batches' mean, with any penalty.",
-    ),
+    "learning": ("Training loss", ("step", "training loss"), "It includes any penalty."),
 }
 _GAMMAS = np.linspace(0, 0.99, 100)
 _MOST_LOSS_POINTS = 60
@@ -58,9 +54,10 @@ def figures(results: Results, messages: list[str]) -> Iterator[NamedFigure]:
     for name, (title, labels, caption) in _FIGURES.items():
         if name in curves:
             table = rows.merge(pd.DataFrame(curves[name], columns=["run_id", "line", "points"]))
+            table = pd.concat(part for _, part in table.groupby("line", sort=False))
             figure = _draw(results, table, labels, overlay=name != "learning" or len(losses) == 1)
             if name != "margins":
-                _use_log_scale_if_wide(figure)
+                style.log_y_if_wide(figure)
             yield NamedFigure(name, title, figure, caption)
 
 
@@ -77,17 +74,14 @@ def _read(results: Results, record: Record) -> Iterator[tuple[str, str, object]]
 
         picks, errors, size = np.array(picked.picks), np.array(picked.errors), record.train_size
         bound = np.asarray(bounds.pick_to_learn(picks + errors, size, 0.05))
-        shares = {"bound": bound, "errors on the rest": errors / size, "picks": picks / size}
-        for line, values in shares.items():
+        lines = {"bound": bound, "errors on the rest": errors / size, "picks": picks / size}
+        for line, values in lines.items():
             yield "picking", line, list(enumerate(values, 1))
     if folder := results.reader.with_arrays(record.run_id):
         arrays = folder.runs.arrays(record)
         margins, losses = np.sort(arrays["softmax_margins"]), arrays["curve"]
-        yield (
-            "margins",
-            "",
-            np.c_[_GAMMAS, np.searchsorted(margins, _GAMMAS, "right") / len(margins)],
-        )
+        shares = np.searchsorted(margins, _GAMMAS, "right") / len(margins)
+        yield "margins", "", np.c_[_GAMMAS, shares]
         if len(losses):
             parts = np.array_split(losses, min(len(losses), _MOST_LOSS_POINTS))
             yield "learning", "", [(part[-1, 0], part[:, 1].mean()) for part in parts]
@@ -99,33 +93,20 @@ def _draw(
     """Draw each series' mean and its band, up to the step at which its first run stopped."""
     keys = panels.distinguishing(rows, [*panels.series_keys(results, rows), "line"])
     figure, every, handles = panels.lay_out(results, rows, keys, *labels, overlay=overlay)
-    (scale, limits), estimates = (100, ERROR) if labels[1].endswith("(%)") else (1, ANY), []
+    scale, limits = (100, ERROR) if labels[1].endswith("(%)") else (1, ANY)
+    has_bands, estimates = len(handles) <= panels.MOST_DETAILED, []
     for axes, part, options, _ in every:
         x = min((x for x, _ in part.points), key=lambda x: x[-1])
         table = np.array([np.interp(x, *points) for points in part.points])
-        runs = results.observed(part, "seed")
-        band = [estimate(runs._replace(values=column), limits) for column in table.T]
-        axes.plot(
-            x,
-            [scale * found.mean for found in band],
-            markevery=0.2 if len(x) > 1 else None,
-            **options,
-        )
+        axes.plot(x, scale * table.mean(0), markevery=0.2 if len(x) > 1 else None, **options)
         axes.locator_params("x", integer=bool(x[-1] > 1), nbins=5)
-        if not band[0].is_rough:
-            low, high = scale * np.array([found.interval() for found in band]).T
+        runs = results.observed(part, "seed")  # for its seeds and folds; the values are replaced
+        estimates.append(estimate(runs._replace(values=table[:, 0]), limits))
+        if has_bands and not estimates[-1].is_rough:
+            band = [estimate(runs._replace(values=column), limits).interval() for column in table.T]
+            low, high = scale * np.array(band).T
             axes.fill_between(x, low, high, color=options["color"], alpha=0.15, linewidth=0)
-        estimates.append(band[0])
-    note = panels.interval_note("Bands", estimates) + panels.divergence_note(results, rows)
+    note = panels.interval_note("Bands", estimates) if has_bands else "Lines are means over runs."
+    note += panels.divergence_note(results, rows)
     style.legend(figure, note if overlay else f"{note} The panels show different losses.", handles)
     return figure
-
-
-def _use_log_scale_if_wide(figure: Figure) -> None:
-    """Make each y axis logarithmic whose values are positive and span a factor of ten."""
-    for axes in figure.axes:
-        panels_on_scale = axes.get_shared_y_axes().get_siblings(axes)
-        values = [y for panel in panels_on_scale for line in panel.lines for y in line.get_ydata()]
-        if values and 0 < 10 * min(values) < max(values):
-            axes.set_ylim(0.7 * min(values), 1.3 * max(values))  # a band may reach down to 0
-            style.log_scale(axes, "y")

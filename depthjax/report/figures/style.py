@@ -166,6 +166,16 @@ def log_scale(axes: Axes, name: str = "x", ticks: Sequence[float] = ()) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
+def log_y_if_wide(figure: Figure) -> None:
+    """Make each y axis logarithmic whose values are positive and span a factor of ten."""
+    for axes in figure.axes:
+        panels_on_scale = axes.get_shared_y_axes().get_siblings(axes)
+        values = [y for panel in panels_on_scale for line in panel.lines for y in line.get_ydata()]
+        if values and 0 < 10 * min(values) < max(values):
+            axes.set_ylim(0.7 * min(values), 1.3 * max(values))  # a band may reach down to 0
+            log_scale(axes, "y")
+
+
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)

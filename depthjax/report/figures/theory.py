@@ -20,18 +20,13 @@ def draw_bounds(networks: list[dict[str, Any]], path: Path) -> bytes:
     """Draw each bound against the depth, and return an image in the format of `path`."""
     rows = [{row["quantity"]: row for row in network["rows"]} for network in networks]
     known = {name for found in rows for name, row in found.items() if row["log10"] is not None}
-    panels = {
-        title: kept
-        for title, names in _PANELS.items()
-        if (kept := [n for n in names if n in known])
-    }
+    panels = {title: [n for n in names if n in known] for title, names in _PANELS.items()}
+    panels = {title: names for title, names in panels.items() if names}
     depths = [network["depth"] for network in networks]
     by_depth = depths == sorted(set(depths))
-    places = depths if by_depth else list(range(len(networks)))
+    x, places = ("depth", depths) if by_depth else ("", list(range(len(networks))))
     with style.applied():
-        figure, grid = style.panel_grid(
-            list(panels), "depth" if by_depth else "", "log₁₀", share=False
-        )
+        figure, grid = style.panel_grid(list(panels), x, "log₁₀", share=False)
         for axes, names in zip(grid, panels.values(), strict=True):
             for index, name in enumerate(names):
                 logs = np.array([found[name]["log10"] for found in rows], float)

@@ -18,7 +18,6 @@ from depthjax.report.result_tables import methods_first
 from depthjax.results.design import CASE, WEIGHT
 from depthjax.results.table import Results
 
-_MOST_SERIES_WITH_RUNS = 4
 _SIZE_KEYS = ("data.size", "data.beta")
 _ALWAYS_LOGARITHMIC = re.compile(r"(size|beta|units|parameters)$", re.IGNORECASE)
 
@@ -130,7 +129,8 @@ def _draw(results: Results, plot: _Plot) -> style.Figure | None:
     if "data.source" in tied:
         return None
     figure, every, handles = panels.lay_out(results, rows, keys, x.label, y.label)
-    show_runs, estimates = len(handles) <= _MOST_SERIES_WITH_RUNS, []
+    has_repeats = rows.duplicated(["cell", "test_set"]).any()
+    show_runs, estimates = bool(has_repeats) and len(handles) <= panels.MOST_DETAILED, []
     for series in every:
         has_x = series.rows[x.column].notna()
         if not has_x.all():
