@@ -8,7 +8,7 @@ from typing import Any
 from depthjax.commands.certify import for_report as certificates_for_report
 from depthjax.commands.measure import compute
 from depthjax.errors import InputError
-from depthjax.report import complexity, notices
+from depthjax.report import complexity, fairness, notices
 from depthjax.results import gathering
 from depthjax.results.contrasts import Contrasts
 from depthjax.results.table import Results
@@ -150,7 +150,7 @@ def _answer(results: Results, target: RunFolder, baseline: str | None) -> dict[s
         "failed": {i: failure.message for i in manifest.run_ids if (failure := reader.failure(i))},
         "unfinished": results.unfinished,
         "rows": csv_tables.table(reader, manifest).to_dict("records"),
-        "notices": notices.notices(results, cells) + looks,
+        "notices": [*notices.notices(results, cells), *looks, *fairness.notices(results)],
     }
 
 

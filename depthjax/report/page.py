@@ -18,6 +18,7 @@ from depthjax.report.figures import (
     run_curves,
     style,
     trends,
+    tuning,
 )
 from depthjax.report.figures.style import NamedFigure
 from depthjax.report.headline import headline
@@ -51,6 +52,7 @@ def draw_figures(
     drawn = [
         *forest_plots.figures(results, answer),
         *trends.figures(results),
+        *tuning.figures(results),
         *heatmaps.figures(results),
         *run_curves.figures(results, answer["notices"]),
         *measure_scatter.figures(results, measures, answer.get("complexity", [])),

@@ -85,10 +85,11 @@ def errors_table(cells: Rows) -> TextTable:
     error = next(iter(metrics)).replace("_", " ") if len(metrics) == 1 else "error"
     show_balanced = any(cell["caution"] for cell in cells) and error != "balanced test error"
     rows, heading = [], _heading(cell["cell"] for cell in cells)
+    common = [k for c in cells[:1] for k in c["tuned"] if all(k in x["tuned"] for x in cells)]
     for cell in cells:
         runs = sum(cell["statuses"].values())
         endings = [f"{n} {s.replace('_', ' ')}" for s, n in cell["statuses"].items() if s != "ok"]
-        tuned = [f"{short(k)} = {' or '.join(map(str, v))}" for k, v in cell["tuned"].items()]
+        tuned = {key: " or ".join(map(str, values)) for key, values in cell["tuned"].items()}
         rows.append(
             {
                 heading: cell["cell"],
@@ -99,7 +100,10 @@ def errors_table(cells: Rows) -> TextTable:
                 "Training": percent(cell["train_error"]),
                 "Gap": percent(cell["gap"]),
                 "Runs": f"{runs} ({', '.join(endings)})" if endings else str(runs),
-                "Tuned": ", ".join(tuned),
+                **{f"Tuned {short(key)}": tuned[key] for key in common},
+                "Tuned": ", ".join(
+                    f"{short(k)} = {v}" for k, v in tuned.items() if k not in common
+                ),
                 "Caution": cell["caution"]["flaw"] if cell["caution"] else "",
             }
         )
@@ -107,7 +111,8 @@ def errors_table(cells: Rows) -> TextTable:
     if len(metrics) > 1:
         caption += " Cells whose class shares were changed for training have the balanced error."
     table = table_of("results", "Results", caption, rows, shared=["Test set", "Runs"])
-    return table._replace(optional=["Caution", "Tuned", "Gap", "Training", "Balanced"])
+    choices = [name for name in reversed(table.header) if name.startswith("Tuned")]
+    return table._replace(optional=["Caution", "Gap", "Training", *choices, "Balanced"])
 
 
 def _heading(names: Iterable[str]) -> str:

@@ -34,7 +34,7 @@ def test_two_moved_folders_make_one_report(cli, tmp_path):
         ("depth = 4", "depth = 3", 5),
         ("depth = 5", "depth = 3", 3),
     ]
-    assert "18 of 18 runs have no arrays.npz" in found["notices"][0]
+    assert "18 of 18 runs have no arrays.npz" in " ".join(found["notices"])
     assert [row["run"] for row in found["certificates"]] == [
         f"depth = {d}, seed 0" for d in range(2, 6)
     ]
@@ -51,7 +51,7 @@ def test_a_quick_look_says_what_it_leaves_out(tmp_path, monkeypatch):
         f"report {tmp_path.name} --all"
     )
     found = everything(folder)
-    assert len(found["rows"]) == 18 and not found["notices"]
+    assert len(found["rows"]) == 18 and "left out" not in " ".join(found["notices"])
     assert list(found["rows"][0])[:3] == ["model.depth", "train.steps", "run_id"]
 
 

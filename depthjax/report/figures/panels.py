@@ -1,5 +1,6 @@
 """Splitting runs into panels and series, so that a value has one name and colour in all figures."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from matplotlib.lines import Line2D
 from depthjax.analysis.intervals import LEAST_UNITS, Estimate
 from depthjax.report.figures import style
 from depthjax.report.result_tables import methods_first, with_diverged
-from depthjax.results.design import CASE
+from depthjax.results.design import CASE, WEIGHT
 from depthjax.results.table import Results
 
 MOST_DETAILED = 4  # series; with more, their single runs and their bands would hide each other
@@ -81,12 +82,20 @@ def legend_handles(styles: dict[str, dict]) -> dict[str, Line2D]:
 
 
 def lay_out(
-    results: Results, rows: pd.DataFrame, keys: list[str], x: str, y: str, *, overlay: bool = True
+    results: Results,
+    rows: pd.DataFrame,
+    keys: list[str],
+    x: str,
+    y: str,
+    *,
+    overlay: bool = True,
+    share: bool = True,
 ) -> tuple[style.Figure, list[Series], dict[str, Line2D]]:
     """Return an empty figure, the series to draw in it, and their legend.
 
-    The first key gives the series, and the others the panels. Without `overlay`, each series gets
-    its own panel and scale. So do data sets whose errors differ more than fourfold.
+    The first key gives the series, and the others the panels, which `share` one y scale. Without
+    `overlay`, each series gets its own panel and scale, as do data sets whose errors differ more
+    than fourfold.
     """
     errors = rows.groupby("test_set").error.mean()
     are_unlike = errors.max() > 4 * errors.min()
@@ -95,7 +104,7 @@ def lay_out(
     first = [key for key in keys if overlay and not (are_unlike and key in _DATA_SETS)][:1]
     styles = series_styles(results, rows, first[0] if first else None)
     panels = split(results, rows, [key for key in keys if key not in first])
-    share, width = overlay and not are_unlike and "line" not in keys, results.manifest.report.width
+    share, width = share and overlay and not are_unlike, results.manifest.report.width
     figure, grid = style.panel_grid(list(panels)[:_MOST_PANELS], x, y, share=share, width=width)
     if len(grid) < len(panels):
         figure.suptitle(f"The first {len(grid)} of {len(panels)} panels", fontsize="medium")
@@ -105,6 +114,33 @@ def lay_out(
         for name, part in split(results, panel, first).items()
     ]
     return figure, series, legend_handles(styles)
+
+
+def key_axis(results: Results, key: str) -> tuple[str, str]:
+    """Return the label of a config key's axis, and the word that stands for it in file names."""
+    manifest, leaf = results.manifest, key.split(".", 1)[-1]
+    is_unique = [k.split(".", 1)[-1] for k in {*manifest.varied, *manifest.tuned}].count(leaf) == 1
+    usual = "penalty weight λ" if key == WEIGHT else results.design.key_name(key).replace("_", " ")
+    return manifest.report.names.get(key, usual), re.sub(r"\W+", "_", leaf if is_unique else key)
+
+
+def is_numeric(values: pd.Series) -> bool:
+    """Return whether a column holds at least two different numbers, and nothing else but gaps."""
+    known = values.dropna().tolist()
+    return all(type(value) in (int, float) for value in known) and len(set(known)) > 1
+
+
+def set_x_axis(figure: style.Figure, values: pd.Series, *, is_log: bool | None) -> None:
+    """Give all panels one x axis, by default logarithmic if the values span a factor of ten."""
+    levels = sorted(values.dropna().astype(float).unique())
+    is_log = levels[-1] >= 10 * levels[0] if is_log is None else is_log
+    for axes in figure.axes:
+        axes.update_datalim([(levels[0], 0), (levels[-1], 0)], updatey=False)
+        axes.margins(x=0.09)
+        if levels[0] > 0 and is_log:
+            style.log_scale(axes, "x", () if values.name == "beta" else levels)
+        elif len(levels) <= min(10, axes.xaxis.get_tick_space() + 2):
+            axes.set_xticks(levels, [f"{level:,g}" for level in levels])
 
 
 def interval_note(marks: str, estimates: Sequence[Estimate]) -> str:
@@ -119,10 +155,10 @@ def interval_note(marks: str, estimates: Sequence[Estimate]) -> str:
 
 def divergence_note(results: Results, rows: pd.DataFrame) -> str:
     """Count the diverged runs of each cell in `rows`, as a sentence to append to a note."""
-    runs = results.trials if rows.run_id.isin(results.trials.run_id).all() else results.runs
+    runs = results.runs[results.runs.is_own & results.runs.cell.isin(rows.cell)]
     names = [
         with_diverged(results.design.cell_name(cell), statuses.value_counts().to_dict())
-        for cell, statuses in runs[runs.is_own & runs.cell.isin(rows.cell)].groupby("cell").status
+        for cell, statuses in runs.groupby("cell").status
         if (statuses == "diverged").any()
     ]
     return f" Only the surviving runs are shown for {'; '.join(names)}." if names else ""

@@ -92,7 +92,8 @@ def _draw(
 ) -> Figure:
     """Draw each series' mean and its band, up to the step at which its first run stopped."""
     keys = panels.distinguishing(rows, [*panels.series_keys(results, rows), "line"])
-    figure, every, handles = panels.lay_out(results, rows, keys, *labels, overlay=overlay)
+    layout = {"overlay": overlay, "share": "line" not in keys}
+    figure, every, handles = panels.lay_out(results, rows, keys, *labels, **layout)
     scale, limits = (100, ERROR) if labels[1].endswith("(%)") else (1, ANY)
     has_bands, estimates = len(handles) <= panels.MOST_DETAILED, []
     for axes, part, options, _ in every:

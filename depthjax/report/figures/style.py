@@ -156,22 +156,26 @@ def legend(figure: Figure, note: str = "", handles: Mapping[str, Any] | None = N
 
 
 def log_scale(axes: Axes, name: str = "x", ticks: Sequence[float] = ()) -> None:
-    """Make an axis logarithmic, labelled with plain numbers, at `ticks` if they are few."""
+    """Make an axis logarithmic, labelled with plain numbers, at `ticks` if they fit."""
     axes.set(**{f"{name}scale": "log"})
     axis = getattr(axes, f"{name}axis")
     low, high = axis.get_view_interval()
-    automatic = ticker.LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,))
-    axis.set_major_locator(ticker.FixedLocator(ticks) if 0 < len(ticks) <= 6 else automatic)
+    room = axis.get_tick_space()  # about how many labels fit
+    if 0 < len(ticks) <= min(6, room + 1):
+        axis.set_major_locator(ticker.FixedLocator(ticks))
+    else:
+        is_fine = math.log10(high / low) < min(2.5, max(1.2, room / 3))
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if is_fine else (1,)))
     axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def log_y_if_wide(figure: Figure) -> None:
-    """Make each y axis logarithmic whose values are positive and span a factor of ten."""
+def log_y_if_wide(figure: Figure, factor: float = 10) -> None:
+    """Make each y axis logarithmic whose values are positive and span more than `factor`."""
     for axes in figure.axes:
         panels_on_scale = axes.get_shared_y_axes().get_siblings(axes)
         values = [y for panel in panels_on_scale for line in panel.lines for y in line.get_ydata()]
-        if values and 0 < 10 * min(values) < max(values):
+        if values and 0 < factor * min(values) < max(values):
             axes.set_ylim(0.7 * min(values), 1.3 * max(values))  # a band may reach down to 0
             log_scale(axes, "y")
 

@@ -1,6 +1,5 @@
 """Figures of the error or the gap against a number, such as the depth or the training size."""
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,12 +13,11 @@ from depthjax.analysis.intervals import Estimate
 from depthjax.report.figures import panels, style
 from depthjax.report.figures.panels import distinguishing, series_keys
 from depthjax.report.figures.style import NamedFigure
-from depthjax.report.result_tables import methods_first
-from depthjax.results.design import CASE, WEIGHT
+from depthjax.results.design import CASE
 from depthjax.results.table import Results
 
 _SIZE_KEYS = ("data.size", "data.beta")
-_ALWAYS_LOGARITHMIC = re.compile(r"(size|beta|units|parameters)$", re.IGNORECASE)
+_SIZES = re.compile(r"(size|beta|units|parameters)$", re.IGNORECASE)
 
 
 class _Axis(NamedTuple):
@@ -35,17 +33,15 @@ class _Plot(NamedTuple):
     x: _Axis
     y: _Axis
     keys: list[str]  # of the series and panels
-    caption: str = ""
 
 
 def figures(results: Results) -> Iterator[NamedFigure]:
-    """Draw a figure for each number that was varied or tuned."""
+    """Draw a figure for each number that was varied."""
     rows = results.runs[results.runs.error.notna()]
     error = _Axis("error", f"{results.error_name} (%)")
-    kinds = _by_key(results, rows, error), _by_size(results, rows, error), _tuning(results, error)
-    for plot in itertools.chain(*kinds):
+    for plot in [*_by_key(results, rows, error), *_by_size(results, rows, error)]:
         if figure := _draw(results, plot):
-            yield NamedFigure(plot.name, plot.title, figure, plot.caption)
+            yield NamedFigure(plot.name, plot.title, figure)
 
 
 def _by_key(results: Results, rows: pd.DataFrame, error: _Axis) -> Iterator[_Plot]:
@@ -54,8 +50,9 @@ def _by_key(results: Results, rows: pd.DataFrame, error: _Axis) -> Iterator[_Plo
     means = own.groupby("cell").train_error.mean()
     # Named cases differ in more than one key, so none of their keys makes an axis.
     for key in results.design.swept if CASE in varied else varied:
-        if key not in _SIZE_KEYS and not key.endswith(".version") and _is_numeric(own[key]):
-            (x, name), keys = _key_axis(results, key), series_keys(results, own, key)
+        if key not in _SIZE_KEYS and not key.endswith(".version") and panels.is_numeric(own[key]):
+            label, name = panels.key_axis(results, key)
+            x, keys = _Axis(key, label), series_keys(results, own, key)
             yield _Plot(f"error_by_{name}", f"Error against {x.label}", own, x, error, keys)
             if means.max() - means.min() > 0.01:
                 title = f"Training error against {x.label}"
@@ -86,41 +83,6 @@ def _by_size(results: Results, rows: pd.DataFrame, error: _Axis) -> Iterator[_Pl
             yield plot("gap_across_by_beta", "Gap on other sets against β", other, beta, gap)
 
 
-def _tuning(results: Results, error: _Axis) -> Iterator[_Plot]:
-    trials, design, tuned = (
-        results.trials[results.trials.is_own],
-        results.design,
-        results.manifest.tuned,
-    )
-    kinds = (
-        ("validation", _Axis("validation_error", "validation error (%)"), "These made the choice."),
-        ("test", error, "These were measured after the choice, and played no part in it."),
-    )
-    for key, (kind, y, caption) in itertools.product(tuned, kinds):
-        cells = [cell for cell, keys in design.tuned.items() if key in keys or not keys]
-        rows = trials[trials[y.column].notna() & trials.cell.isin(cells)]
-        if _is_numeric(rows[key]):
-            x, name = _key_axis(results, key)
-            keys = distinguishing(rows, sorted(design.factors, key=methods_first), [key])
-            title = f"Tuning trials: {kind} error against {x.label}"
-            yield _Plot(f"tuning_{kind}_by_{name}", title, rows, x, y, keys, caption)
-
-
-def _key_axis(results: Results, key: str) -> tuple[_Axis, str]:
-    """Return a config key's axis, and the word that stands for the key in file names."""
-    manifest, leaf = results.manifest, key.split(".", 1)[-1]
-    is_unique = [k.split(".", 1)[-1] for k in {*manifest.varied, *manifest.tuned}].count(leaf) == 1
-    is_weight = key == WEIGHT and key not in manifest.report.names
-    label = "penalty weight λ" if is_weight else results.design.key_name(key)
-    return _Axis(key, label), re.sub(r"\W+", "_", leaf if is_unique else key)
-
-
-def _is_numeric(values: pd.Series) -> bool:
-    """Return whether a column holds at least two different numbers, and nothing else but gaps."""
-    known = values.dropna().tolist()
-    return all(type(value) in (int, float) for value in known) and len(set(known)) > 1
-
-
 def _draw(results: Results, plot: _Plot) -> style.Figure | None:
     """Draw the plot, or return None if its lines would join different data sets."""
     rows, x, y = plot.rows, plot.x, plot.y
@@ -139,15 +101,8 @@ def _draw(results: Results, plot: _Plot) -> style.Figure | None:
         if has_x.any():
             series = series._replace(rows=series.rows[has_x])
             estimates += _draw_series(results, series, x.column, y.column, show_runs=show_runs)
-    levels = sorted(placed[x.column].astype(float).unique())
-    is_wide = _ALWAYS_LOGARITHMIC.search(x.column) or levels[-1] >= 10 * levels[0]
-    for axes in figure.axes:
-        axes.update_datalim([(levels[0], 0), (levels[-1], 0)], updatey=False)
-        axes.margins(x=0.09)
-        if levels[0] > 0 and is_wide:
-            style.log_scale(axes, "x", () if x.column == "beta" else levels)
-        elif len(levels) <= 10:
-            axes.set_xticks(levels, [f"{level:,g}" for level in levels])
+    is_size = _SIZES.search(x.column)
+    panels.set_x_axis(figure, placed[x.column], is_log=True if is_size else None)
     if (rows.status == "not_converged").any():
         handles["did not converge"] = Line2D([], [], color="black", marker="x", linestyle="")
     note = ("Ticks are runs. " if show_runs else "") + panels.interval_note("Bars", estimates)
@@ -164,10 +119,8 @@ def _fixed_and_tied(
 ) -> tuple[list[str], list[str]]:
     """Return the keys that a line holds fixed, and those that only change along with the axis."""
     manifest, fixed, tied = results.manifest, list(keys), list[str]()
-    # A run's tuned values follow from its cell, but a trial's are varied like any other key.
-    tuned = manifest.tuned if rows.run_id.isin(results.trials.run_id).all() else []
-    for key in [*(key for key in manifest.varied if key not in manifest.tuned), *tuned]:
-        if key not in (CASE, *axis) and distinguishing(rows, [key], fixed):
+    for key in manifest.varied:
+        if key not in (CASE, *axis, *manifest.tuned) and distinguishing(rows, [key], fixed):
             (fixed if distinguishing(rows, axis, [*fixed, key]) else tied).append(key)
     return fixed, tied
 
