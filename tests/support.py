@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,10 @@ TINY = {
 CONV = {
     "name": "custom",
     "layers": [
-        *tomllib.loads((ROOT / "configs/quickstart.toml").read_text())["model"]["layers"][:4],
+        {"type": "filter_bank", "features": 16, "size": 3, "padding": 1},
+        {"type": "relu"},
+        {"type": "max_pool", "size": 2},
+        {"type": "lcn", "window": 3},
         {"type": "dropout"},
     ],
 }

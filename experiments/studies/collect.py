@@ -27,6 +27,7 @@ FIGURES = {  # how the names of each kind of study's main figures begin
     "sun": ("error_by", "tuning", "margins", "bounds"),
     "kabkab": ("gap_by", "gap_across.", "gap_across_by_beta", "transfer"),
     "resnet": ("error_by",),
+    "quickstart": ("error_by_size", "effects"),
     "double": ("error_by",),
     "measures": ("measures", "bounds"),
 }

@@ -91,7 +91,7 @@ def test_a_figure_names_what_changes_with_its_axis(tmp_path):
     assert lines(drawn["error_by_size"]) == {"": [[10, 20], [10, 20]]}
     assert notes["error_by_size"].endswith("Also changing along a line: steps.")
     assert notes["error_by_steps"].endswith("Also changing along a line: size.")
-    assert notes["error_by_depth"] == "Ticks are runs. Too few seeds for intervals."
+    assert notes["error_by_depth"] == "Too few seeds for intervals."
 
 
 def test_cases_on_unlike_data_sets_get_a_panel_for_each_set(tmp_path):

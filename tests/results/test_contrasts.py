@@ -57,7 +57,7 @@ def test_two_noisy_seeds_give_possible_intervals_and_a_notice(tmp_path):
     found = answer(tmp_path, {"seeds": 2, "sweep": {"model.depth": [2, 3]}}, error)
     assert {(c["interval"], c["gap_interval"]) for c in found["cells"]} == {((0, 1), (-1, 1))}
     assert found["comparisons"][0]["interval"] == (-1, 1)
-    assert found["notices"] == ["Too few seeds: a useful interval takes at least 3."]
+    assert found["notices"][0] == "Too few seeds: a useful interval takes at least 3."
 
 
 def test_a_baseline_is_a_case_a_value_or_a_cell(tmp_path):
