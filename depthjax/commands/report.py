@@ -1,4 +1,4 @@
-"""Summing runs up: what `run` and `report` print, and the files that they leave."""
+"""Build the report: the answer that `run` and `report` print, and the files that they write."""
 
 import os
 import shlex
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from depthjax.commands.certify import for_report as certificates_for_report
-from depthjax.commands.measure import compute
 from depthjax.errors import InputError
 from depthjax.report import complexity, fairness, notices
 from depthjax.results import gathering
+from depthjax.results.agreement import agreement_rows
 from depthjax.results.contrasts import Contrasts
 from depthjax.results.table import Results
 from depthjax.store import outputs
@@ -96,7 +96,11 @@ def ranked_measures(
     results: Results, answer: dict[str, Any], target: RunFolder | None
 ) -> list[complexity.MeasureColumn]:
     """Return the runs' measures and add their ranking to `answer`. Store new ones in `target`."""
-    measures = compute.for_report(results, target)
+    measures = []
+    if not results.manifest.imported:  # those have no weights, and must not need Flax
+        from depthjax.commands.measure import compute
+
+        measures = compute.for_report(results, target)
     answer |= complexity.rank_measures(results, measures)
     return measures
 
@@ -146,6 +150,7 @@ def _answer(results: Results, target: RunFolder, baseline: str | None) -> dict[s
         "out": str(target.path),
         "cells": cells,
         **differences,
+        "agreement": agreement_rows(results),
         "skipped": [skipped.model_dump() for skipped in manifest.skipped],
         "failed": {i: failure.message for i in manifest.run_ids if (failure := reader.failure(i))},
         "unfinished": results.unfinished,
@@ -158,11 +163,15 @@ def _page(
     results: Results, answer: dict[str, Any], target: RunFolder, *, examples: bool
 ) -> dict[str, bytes | str]:
     """Return the report's files. The measures' ranking and the certificates join `answer`."""
-    from depthjax.commands.examples import example_sheets
     from depthjax.report import page  # Matplotlib is slow to import
 
     measures = ranked_measures(results, answer, target)
     answer["certificates"], disagreements = certificates_for_report(results)
-    sheets, failures = example_sheets(results) if examples else ([], [])
-    answer["notices"] += disagreements + failures
+    answer["notices"] += disagreements
+    if not examples or results.manifest.imported:
+        return page.render(results, answer, measures)
+    from depthjax.commands.examples import example_sheets
+
+    sheets, failures = example_sheets(results)
+    answer["notices"] += failures
     return page.render(results, answer, measures, sheets)

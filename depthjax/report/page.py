@@ -102,6 +102,7 @@ def _tables(results: Results, answer: dict[str, Any], sheets: Sheets) -> list[Te
     tables = [
         *result_tables.answer_tables(answer),
         result_tables.grid_table(results),
+        result_tables.agreement_table(answer["agreement"]),
         result_tables.certificates_table(answer.get("certificates", [])),
         ranking,
         complexity.missing_table(answer["missing_measures"]) if ranking.rows else None,

@@ -231,6 +231,26 @@ def grid_table(results: Results) -> TextTable | None:
     return TextTable("grid", title, caption, [key, *texts], body, bold)
 
 
+def agreement_table(found: Rows) -> TextTable:
+    """Tabulate the errors that agreement on the line estimates, beside the measured ones."""
+    percent = Percent(cell["error"] for line in found for cell in line["cells"])
+    heading = _heading(cell["cell"] for line in found for cell in line["cells"])
+    rows = [
+        {heading: cell["cell"], "Test set": line["test_set"]}
+        | {"Estimated": percent(cell["estimate"]), "Measured": percent(cell["error"])}
+        for line in found
+        for cell in line["cells"]
+    ]
+    caption = "Agreement on the line estimates errors without labels, from how often models agree."
+    for line in found:
+        caption += (
+            f" On {line['test_set']} it misses by {percent(line['mean_miss'])} points on average "
+            f"(R² = {line['r_squared']:.2f}), where the error on {line['against']} misses by "
+            f"{percent(line['unshifted_miss'])}."
+        )
+    return table_of("agreement", "Errors estimated without labels", caption, rows)
+
+
 def certificates_table(found: Rows) -> TextTable:
     """Tabulate rows of `depthjax certify`. Bounds are rounded up, so that they stay bounds."""
     rows = []

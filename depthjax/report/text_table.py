@@ -24,7 +24,8 @@ _LATEX = str.maketrans(
         **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
         **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
         **{"–": "--", "±": r"$\pm$", "−": "$-$", "×": r"$\times$", "≤": r"$\le$", "≥": r"$\ge$"},
-        **{"“": "``", "”": "''", "⁴": "$^4$", "\n": " ", "\r": " ", _PAD: r"\phantom{0}"},
+        **{"“": "``", "”": "''", "²": "$^2$", "⁴": "$^4$", "\n": " ", "\r": " "},
+        _PAD: r"\phantom{0}",
         **{c: f"$\\{name.title() if c.isupper() else name}$" for c, name in _GREEK.items()},
     }
 )

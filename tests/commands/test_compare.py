@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -217,3 +220,26 @@ def test_no_file_of_the_users_is_replaced(compare, tmp_path):
     (tmp_path / "results.csv").write_text("mine")
     assert "depthjax did not write" in compare(as_table(TWO), "--out", ".", status=2)
     assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_models_on_several_test_sets_get_agreement_on_the_line(compare, cli):
+    errors = np.linspace(0.05, 0.3, 8)
+    labels, sets = np.arange(3000) % 3, {"own": errors, "other": 1.3 * errors}
+    arrays = {name: [predictions(e, 1, labels)[0] for e in some] for name, some in sets.items()}
+    np.savez("zoo.npz", models=[*"abcdefgh"], own_labels=labels, other_labels=labels, **arrays)
+    (line,) = as_json(cli("compare", "zoo.npz", "--json"))["agreement"]
+    assert (line["test_set"], line["against"], line["models"]) == ("other", "own", 8)
+    assert line["mean_miss"] < line["unshifted_miss"] / 2
+
+
+def test_the_whole_report_is_written_without_flax_or_optax(tmp_path):
+    np.savez(tmp_path / "found.npz", labels=LABELS, **TWO)
+    program = (
+        "import sys; sys.modules.update(flax=None, optax=None); import depthjax.cli; "
+        "depthjax.compare([0, 1], {'a': [0, 1], 'b': [1, 1]}).to_latex(); depthjax.cli.main()"
+    )
+    command = [sys.executable, "-c", program, "compare", "found.npz"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "lower for new than for old" in done.stdout, done.stderr
+    for name in ("report.html", "figures/differences.pdf", "tables/comparisons.tex"):
+        assert (tmp_path / "runs/found" / name).stat().st_size
