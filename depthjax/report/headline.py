@@ -38,7 +38,9 @@ def _compare(rows: Rows, quantity: str) -> str:
     name, baseline = best["label"], best["against"]
     percent = Percent([best["difference"], *best["interval"]])
     size = f"{percent(best['difference'])} points ({_interval(percent, *best['interval'])})"
-    if len(rows) > 1:
+    if len(rows) > 1 and all(row["verdict"] == "undecided" for row in rows):
+        text = f"None of the {len(rows)} differences in {quantity} from {baseline} is decided."
+    elif len(rows) > 1:
         verdicts = [
             f"{verdict} for {_names(names, len(rows))}"
             for verdict in ("lower", "higher", "undecided")
@@ -57,7 +59,9 @@ def _compare(rows: Rows, quantity: str) -> str:
 
 
 def _names(names: list[str], total: int) -> str:
-    return " and ".join(names) if len(names) < _MOST_NAMES else f"{len(names)} of {total}"
+    return (
+        " and ".join(names) if len(names) < _MOST_NAMES else f"{len(names)} of the {total} others"
+    )
 
 
 def _interval(percent: Percent, low: float, high: float) -> str:

@@ -37,17 +37,17 @@ def draw_differences(
     ]
     label = f"difference in {metric.replace('_', ' ')} (points)"
     with style.applied():
-        return _draw(marks, label, f"Bars are {100 * level:g}% intervals. {_ZERO}", None, zero=True)
+        return _draw(marks, label, f"Bars are {100 * level:g}% intervals. {_ZERO}", None, [])
 
 
 def figures(results: Results, answer: dict[str, Any]) -> Iterator[NamedFigure]:
     """Draw each kind of difference, and then the errors."""
-    width = results.manifest.report.width
+    width, sets = results.manifest.report.width, [cell["test_set"] for cell in answer["cells"]]
     for name, rows in result_tables.differences(answer).items():
-        marks = [_difference_mark(row, is_shift=name == "shifts") for row in rows]
+        marks = [_difference_mark(row) for row in rows]
         if len({(mark.panel, mark.label) for mark in marks}) <= _MOST_ROWS or not answer["effects"]:
             label = f"difference in {results.error_name} (points)"
-            figure = _draw(marks, label, f"Bars are 95% intervals. {_ZERO}", width, zero=True)
+            figure = _draw(marks, label, f"Bars are 95% intervals. {_ZERO}", width, sets)
             title = result_tables.differences_table(name, rows).title
             yield NamedFigure("differences" if name == "comparisons" else name, title, figure)
     marks = [
@@ -67,22 +67,24 @@ def figures(results: Results, answer: dict[str, Any]) -> Iterator[NamedFigure]:
         note += (
             "Bars are 95% intervals of the mean." if has_bars else "Too few seeds for intervals."
         )
-        figure = _draw(marks, f"{results.error_name} (%)", note, width, zero=False)
+        figure = _draw(marks, f"{results.error_name} (%)", note, width, sets)
         yield NamedFigure("errors", "Errors", figure)
 
 
-def _difference_mark(row: dict[str, Any], *, is_shift: bool) -> _Mark:
+def _difference_mark(row: dict[str, Any]) -> _Mark:
     """Place a difference in the panel of its baseline, named by what sets the baseline apart."""
     parts = [part for part in row["against"].split(", ") if part not in row["label"].split(", ")]
-    panel = f"on {row['test_set']}, against {row['against']}"
-    place = panel if is_shift else f"against {', '.join(parts)}", row["label"], row["test_set"]
+    place = f"against {', '.join(parts)}", row["label"], row["test_set"]
     return _Mark(*place, row["difference"], row["interval"], row["verdict"] == "undecided")
 
 
-def _draw(marks: list[_Mark], label: str, note: str, width: float | None, *, zero: bool) -> Figure:
-    """Stack the panels, each on its own scale, with a colour for each test set."""
+def _draw(
+    marks: list[_Mark], label: str, note: str, width: float | None, order: list[str]
+) -> Figure:
+    """Stack the panels, each on its own scale. A test set's place in `order` gives its colour."""
     width, sets = width or 6, list(dict.fromkeys(mark.test_set for mark in marks))
-    styles = {name: style.series_style(at, len(sets)) for at, name in enumerate(sets)}
+    order = list(dict.fromkeys([*order, *sets]))
+    styles = {name: style.series_style(order.index(name), len(order)) for name in sets}
     panels: dict[str, dict[str, list[_Mark]]] = {}
     for mark in marks:
         name = style.wrap(mark.label, 0.45 * width)
@@ -102,7 +104,7 @@ def _draw(marks: list[_Mark], label: str, note: str, width: float | None, *, zer
                 axes.plot(100 * np.array(mark.interval), [y, y], color=colour)
                 face = "white" if mark.is_hollow else colour
                 axes.plot(100 * mark.value, y, **options, markerfacecolor=face, markersize=5)
-        if zero:
+        if title:  # it names the baseline of a panel of differences
             axes.axvline(0, color="black", linewidth=0.9, zorder=1)
         axes.set_yticks(range(len(rows)), list(rows))
         axes.set(title=style.wrap(title, width / 2), ylim=(len(rows) - 0.4, -0.6))
@@ -111,5 +113,5 @@ def _draw(marks: list[_Mark], label: str, note: str, width: float | None, *, zer
     grid[-1].set_xlabel(style.wrap(label, width / 2))
     handles = {f"on {name}": Line2D([], [], **options) for name, options in styles.items()}
     note += " A hollow mark is undecided." if any(mark.is_hollow for mark in marks) else ""
-    style.legend(figure, note, handles if len(sets) > 1 else {})
+    style.legend(figure, note, handles if len(order) > 1 else {})
     return figure
