@@ -162,7 +162,7 @@ def _answer(results: Results, target: RunFolder, baseline: str | None) -> dict[s
 def _page(
     results: Results, answer: dict[str, Any], target: RunFolder, *, examples: bool
 ) -> dict[str, bytes | str]:
-    """Return the report's files. The measures' ranking and the certificates join `answer`."""
+    """Return the report's files, and add the measures' ranking and certificates to `answer`."""
     from depthjax.report import page  # Matplotlib is slow to import
 
     measures = ranked_measures(results, answer, target)

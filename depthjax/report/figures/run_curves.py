@@ -92,9 +92,11 @@ def _draw(
 ) -> Figure:
     """Draw each series' mean and its band, up to the step at which its first run stopped."""
     keys = panels.distinguishing(rows, [*panels.series_keys(results, rows), "line"])
-    layout = {"overlay": overlay, "share": "line" not in keys}
-    figure, every, handles = panels.lay_out(results, rows, keys, *labels, **layout)
-    scale, limits = (100, ERROR) if labels[1].endswith("(%)") else (1, ANY)
+    (x_label, y_label), share = labels, "line" not in keys
+    figure, every, handles = panels.lay_out(
+        results, rows, keys, x_label, y_label, overlay=overlay, share=share
+    )
+    scale, limits = (100, ERROR) if y_label.endswith("(%)") else (1, ANY)
     has_bands, estimates = len(handles) <= panels.MOST_DETAILED, []
     for axes, part, options, _ in every:
         x = min((x for x, _ in part.points), key=lambda x: x[-1])

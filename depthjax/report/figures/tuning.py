@@ -46,6 +46,7 @@ def _draw(results: Results, rows: pd.DataFrame, key: str, x: str, y: str) -> Fig
         axes.plot(part.x, part.y, linestyle="", alpha=0.75, **options)
         if is_number and (is_alone or not ranges):  # among drawn points, a line would only zigzag
             axes.plot(part.groupby("x").y.min(), color=colour, linewidth=1)
+        axes.margins(y=0.12)
         size = 12 + 6 * offset  # so that rings around the same point do not hide each other
         axes.plot(part.x[part.won], part.y[part.won], color=colour, markersize=size, **_RING)
     if ranges:
