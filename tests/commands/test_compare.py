@@ -204,6 +204,14 @@ def test_rows_that_do_not_match_are_named(change, message, compare, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+def test_a_mistyped_factor_is_named_and_a_remark_is_ignored(compare):
+    table = pd.concat([as_table(TWO, depth=depth) for depth in "23"], ignore_index=True)
+    is_first = table.index == 0
+    assert len(compare(table.assign(remark=np.where(is_first, "checked", "")))["cells"]) == 4
+    refusal = compare(table.assign(depth=table.depth.mask(is_first, "2a")), status=2)
+    assert "depth 2a" in refusal and "found.csv, row 2" in refusal
+
+
 def test_a_table_may_be_spelled_as_spreadsheets_spell_it(compare):
     table = as_table(TWO)
     spelled = table.astype({"seed": float, "prediction": float}).rename(columns=str.title)

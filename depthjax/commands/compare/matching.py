@@ -16,6 +16,7 @@ from depthjax.errors import InputError
 from depthjax.store.records import TestMetrics
 
 _EXAMPLE = ["test_set", "fold", "example"]
+_RUN = ["method", "seed", "fold", "test_set"]
 
 
 class Run(NamedTuple):
@@ -50,7 +51,7 @@ def match(table: pd.DataFrame) -> Matched:
         table[column] = table[column].str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     classes, notices = _encode_classes(table)
     others = [column for column in table if column not in COLUMNS]
-    factors = [column for column in others if _is_factor(table, column)]
+    factors = _factors(table, others)
     if ignored := [column for column in others if column not in factors]:
         notices.append(
             f"These columns describe examples or single runs, and so are not factors: "
@@ -96,19 +97,30 @@ def _encode_classes(table: pd.DataFrame) -> tuple[tuple[str, ...], list[str]]:
     return classes, notices
 
 
-def _is_factor(table: pd.DataFrame, column: str) -> bool:
-    """Return whether a column sets some runs apart, as a depth does.
+def _factors(table: pd.DataFrame, columns: list[str]) -> list[str]:
+    """Return those of `columns` that set some runs apart, as a depth does.
 
     One that changes from example to example does not, nor does one that changes with the seed.
     """
-    run = ["method", "seed", "fold", "test_set"]
-    whole = table.groupby(run).example.nunique()
-    by_value = table.groupby([*run, column]).example.nunique()
-    if by_value.div(whole).mean() < 0.9:
-        return False
+    whole = table.groupby(_RUN).example.nunique()
+    shares = {
+        column: table.groupby([*_RUN, column]).example.nunique().div(whole)
+        for column in columns
+        if not _changes_with_seed(table, column)
+    }
+    found = [column for column, share in shares.items() if share.min() == 1]
+    # A factor stays one despite a missing row or a mistyped cell, so that the error can name those.
+    for column in (c for c, share in shares.items() if c not in found and share.median() > 0.9):
+        keys = [*_RUN, "example", *found]
+        if table.duplicated([*keys, column]).sum() < table.duplicated(keys).sum():
+            found.append(column)
+    return found
+
+
+def _changes_with_seed(table: pd.DataFrame, column: str) -> bool:
     seeds = table.groupby(["method", column]).seed.nunique()
     has_seeds = table.groupby("method").seed.nunique() > 1
-    return not seeds[has_seeds.reindex(seeds.index, level="method")].mean() < 1.5
+    return bool(seeds[has_seeds.reindex(seeds.index, level="method")].mean() < 1.5)
 
 
 def _typed(cells: pd.Series) -> dict[str, Label]:
@@ -168,8 +180,8 @@ def _runs(
                 where = f" of {name}" if table.test_set.nunique() > 1 else ""
                 raise InputError(
                     f"{_run_name(rows, keys)} lacks {len(missing):,} of the {len(test):,} examples"
-                    f"{where}, such as {', '.join(map(repr, in_order(missing)[:5]))}. Every run "
-                    "must predict the same examples."
+                    f"{where}, such as {', '.join(map(repr, in_order(missing)[:5]))}. It begins in "
+                    f"{_place(rows)}. Every run must predict the same examples."
                 )
             predicted, true = given[test.index].to_numpy(), test.label.to_numpy(int)
             run.examples[name] = test.index.tolist()
