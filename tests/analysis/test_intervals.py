@@ -167,6 +167,13 @@ def test_advice_names_the_larger_source_of_uncertainty():
     assert remedy([0.3, 0.3, 0.3], [0.3, 0.3, 0.3]).remedy == "the test set is too small"
 
 
+def test_a_large_test_set_is_not_blamed_for_what_more_seeds_decide():
+    hardness = np.random.default_rng(0).random((2, 10_000))
+    rates = np.array([[0.1, 0.16, 0.13], [0.17, 0.15, 0.19]])
+    found = difference([[*map(observe, hardness[:, None] < rates[..., None])]])
+    assert judge(found).remedy == f"needs about {judge(found).seeds_needed} seeds"
+
+
 @given(st.lists(st.floats(0, 1), min_size=6, max_size=6), st.integers(1, 5))
 def test_diverged_runs_never_help(errors, count):
     survivors, other = seeds(errors[:3]), seeds(errors[3:])
