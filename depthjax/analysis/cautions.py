@@ -8,6 +8,8 @@ from scipy.special import betainc
 
 
 class Caution(NamedTuple):
+    """What is wrong with an error rate, with the two rates to read beside it."""
+
     flaw: str
     balanced_error: float
     guessing_error: float
@@ -25,7 +27,7 @@ def caution_for(
     *,
     balanced: bool = False,
 ) -> Caution | None:
-    """Return what should stand beside the mean error of some runs, if anything.
+    """Return a caution about the mean error of some runs, or None if it does not mislead.
 
     Args:
         runs: For each run, the size of each class and the class of each of its mistakes.
@@ -46,7 +48,7 @@ def caution_for(
     if _at_most(shown * size, size, guessing) > 0.025:
         flaws.append("is not clearly better than guessing")
 
-    # How often a class would be missed this much if it were like any other.
+    # The probability that a class is missed this often if it has the overall error rate.
     luck = 1 - _at_most(np.maximum(missed - 1, 0), sizes, error)
     others = (missed.sum() - missed) / (size - sizes)
     is_lopsided = not balanced and rates.mean() >= max(2 * error, error + 0.05)

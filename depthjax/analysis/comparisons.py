@@ -86,6 +86,7 @@ def _cost_of_diverging(runs: Observed) -> float:
 
 
 def _fewest_seeds(found: Estimate, suffices: Callable[[Estimate], bool]) -> int | None:
+    """Return the least count of seeds whose projected estimate suffices, if there is one."""
     counts = [] if found.is_fixed else [count for count in _SEED_COUNTS if count > found.units]
     at = bisect.bisect(counts, False, key=lambda count: suffices(found.with_seeds(count)))
     return counts[at] if at < len(counts) else None

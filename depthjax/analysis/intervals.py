@@ -180,4 +180,5 @@ def _by_unit(terms: Sequence[tuple[float, Observed, np.ndarray]]) -> list[Any]:
 
 
 def _total(errors: Sequence[SamplingError], tail: float) -> np.ndarray:
+    """Combine the margins of independent test sets, as the root of their sum of squares."""
     return np.sqrt(sum((error.margins(tail) ** 2 for error in errors), np.zeros(2)))

@@ -15,6 +15,8 @@ _LEAST_PAIRS = 12  # effective pairs of seeds, for an environment to count
 
 
 class Kendall(NamedTuple):
+    """Kendall's τ over all runs, its ψ for each factor, and their mean Ψ with a 95% interval."""
+
     tau: float
     by_factor: list[float]
     granulated: float
@@ -22,7 +24,7 @@ class Kendall(NamedTuple):
 
 
 class _Pairs(NamedTuple):
-    """The pairs of runs that differ in one factor alone, each with its weight in that ψ."""
+    """The pairs of runs that differ in one factor alone, with their weights in its ψ."""
 
     one: np.ndarray
     other: np.ndarray
@@ -36,7 +38,7 @@ def granulated_kendall(
     gap: np.ndarray,
     draws: Sequence[tuple[int, int]] | None = None,
 ) -> Kendall:
-    """Jiang and others' rank agreement: over all runs, and within groups where one factor varies.
+    """Return the rank agreement of Jiang and others, overall and where only one factor varies.
 
     `draws` has each run's seed and fold (or −1), and only runs that share both form a group. Ties
     count as 0. A factor that never varies alone gets NaN, and is left out of the mean.
@@ -59,22 +61,22 @@ def granulated_kendall(
     each = by_factor(True)
     granulated = float(np.nanmean(each))
     shares = pairs.weight * abs(rises) * widens / np.isfinite(each).sum()
-    ends = [*_by_chance(granulated, pairs, shares)]
+    ends = [*_chance_interval(granulated, pairs, shares)]
     is_folded = bool(drawn[:, 1].min() >= 0)
     units = drawn[pairs.one, int(is_folded)]
     values = np.array([np.nanmean(by_factor(units == unit)) for unit in np.unique(units)])
-    if not (
-        scatter := estimate(Observed(values, np.unique(units), is_folded), DIFFERENCE)
-    ).is_rough:
+    scatter = estimate(Observed(values, np.unique(units), is_folded), DIFFERENCE)
+    if not scatter.is_rough:
         ends += scatter._replace(mean=granulated).interval()
     return Kendall(tau, each.tolist(), granulated, (float(min(ends)), float(max(ends))))
 
 
-def _by_chance(granulated: float, pairs: _Pairs, shares: np.ndarray) -> Iterator[float]:
-    """Wilson's interval with a continuity correction, from Ψ's variance for a random measure.
+def _chance_interval(granulated: float, pairs: _Pairs, shares: np.ndarray) -> Iterator[float]:
+    """Yield the ends of a Wilson interval for Ψ, with a continuity correction.
 
-    A few seeds may agree by luck, so their scatter alone would be too narrow. For such a measure a
-    pair's sign has variance 1, and two pairs that share a run have covariance 1/3.
+    A few seeds may agree by luck, so their scatter alone would give too narrow an interval. This
+    one uses the variance that Ψ has for a random measure. There each pair's sign has variance 1,
+    and two pairs that share a run have covariance 1/3.
     """
     by_run = np.bincount(np.r_[pairs.one, pairs.other], np.r_[shares, -shares])
     spread = ndtri(0.975) ** 2 * (shares @ shares + by_run @ by_run) / 3
@@ -86,10 +88,11 @@ def _by_chance(granulated: float, pairs: _Pairs, shares: np.ndarray) -> Iterator
 def robust_sign_error(
     settings: Grid, measure: np.ndarray, gap: np.ndarray, tested: np.ndarray
 ) -> tuple[float, int]:
-    """Dziugaite and others' worst share of wrongly ordered pairs, and the environments counted.
+    """Return the robust sign error of Dziugaite and others, and the number of environments.
 
-    An environment is two settings that differ in one factor. Each pair of their runs weighs by how
-    surely `tested` examples tell its gaps apart. The error is NaN if no environment counts.
+    An environment is two settings that differ in one factor. The error is the largest share of
+    wrongly ordered pairs of runs in any environment, or NaN if none has enough pairs. A pair's
+    weight is how surely test sets of the sizes `tested` tell its two gaps apart.
     """
     runs: dict[str, list[int]] = {}
     for at, row in enumerate(settings):
@@ -109,6 +112,7 @@ def robust_sign_error(
 
 
 def _pairs(settings: Grid, drawn: np.ndarray) -> _Pairs:
+    """Pair the runs that share a seed and fold, and differ in one factor."""
     found = [
         (*pair, factor, 1 / math.comb(len(group), 2))
         for factor, group in _groups(settings, drawn.tolist())
@@ -122,7 +126,7 @@ def _pairs(settings: Grid, drawn: np.ndarray) -> _Pairs:
 def _groups(
     settings: Grid, shared: Sequence[object] | None = None
 ) -> Iterator[tuple[int, list[int]]]:
-    """Each factor, with each group of rows that are alike in all else."""
+    """Yield each factor with each group of rows that are equal in all the other factors."""
     texts = [tuple(map(repr, row)) for row in settings]
     for factor in range(len(settings[0])):
         groups: dict[tuple, list[int]] = {}

@@ -131,4 +131,5 @@ def _concentration(runs: list[np.ndarray], groups: np.ndarray, weights: np.ndarr
 
 
 def _numbered(names: np.ndarray | None, default: np.ndarray) -> np.ndarray:
+    """Number the distinct names from 0, or return `default` if there are no names."""
     return default if names is None else np.unique(names, return_inverse=True)[1]

@@ -106,7 +106,7 @@ class Contrasts:
         observed = [(self.results.observed(p.one), self.results.observed(p.other)) for p in pool]
         diverged = [sum(pair[side].diverged for pair in observed) for side in (0, 1)]
         found = difference(observed)
-        if same_runs:  # so divergence favours neither side
+        if same_runs:  # a diverged run is then missing from both sides, and favours neither
             found = found._replace(slack=(0, 0))
         is_training = any(cell in self._training for pair in pool for cell in pair.cells)
         look = 1 + self._earlier_looks(pool) + (UNFINISHED_LOOKS if is_training else 0)

@@ -156,6 +156,7 @@ def _flat(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Labe
 
 
 def _differing(labels: list[Labels]) -> Iterator[str]:
+    """Yield the keys whose values differ between runs."""
     for key in dict.fromkeys(key for found in labels for key in found):
         values = {found.get(key) for found in labels}
         if len(values - {None} if key == WEIGHT else values) > 1:
@@ -165,7 +166,7 @@ def _differing(labels: list[Labels]) -> Iterator[str]:
 def _still_tuned(
     manifests: list[Manifest], records: list[Record], labels: dict[str, Labels]
 ) -> list[str]:
-    """Return the keys whose every value tuning chose, unless only they tell some runs apart."""
+    """Return the keys that were tuned in every run, or none if runs differ only in them."""
     chosen = {(key, x.run_id) for m in manifests for key in m.tuned for x in m.runs}
     tuned = [
         key

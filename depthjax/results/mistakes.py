@@ -44,6 +44,7 @@ class Mistakes:
         return _concatenated([table.mean(axis=0) for table in tables], samples)
 
     def _tested(self, row: Any) -> tuple[np.ndarray, Sample]:
+        """Return a run's test mistakes. The groups come from any run that stored them."""
         wrong = np.zeros(row.tested.size, bool)
         wrong[row.tested.wrong] = True
         name = self.names[row.test_key], row.is_balanced
@@ -56,9 +57,10 @@ class Mistakes:
         return wrong, self._samples[name]
 
     def _validated(self, row: Any) -> tuple[np.ndarray, Sample]:
-        """Make up mistakes from their count, in the way that gives the widest interval.
+        """Return stand-in validation mistakes, since only their count is stored.
 
-        That is for a cell's runs to share their mistakes, and for cells to be independent.
+        A cell's runs are given the same mistakes, and different cells independent samples. That
+        gives the widest interval.
         """
         wrong = np.arange(row.validation_size) < round(row.error * row.validation_size)
         groups = np.array([]) if self._records[row.run_id].grouped else None
@@ -80,7 +82,7 @@ def _concatenated(means: list[np.ndarray], folds: list[Sample]) -> tuple[np.ndar
 
 
 def _labels(tests: list[TestMetrics]) -> np.ndarray:
-    """Recover the classes. The examples that no run missed are alike, so any order will do."""
+    """Recover the examples' classes. Those that no run missed are interchangeable."""
     sizes, labels = np.array(tests[0].class_sizes), np.full(tests[0].size, -1)
     for tested in tests:
         labels[tested.wrong] = tested.wrong_classes

@@ -151,6 +151,6 @@ def _caution(rows: pd.DataFrame) -> dict[str, Any] | None:
     flawed = list(rows.tested) if about(*rows.tested) else list(filter(about, rows.tested))
     if not flawed or not (caution := about(*flawed) or about(flawed[0])):
         return None
-    # It stands beside the mean error of all the cell's runs, so it is the mean of all of them too.
+    # The balanced error is printed beside the cell's mean error, so both are of all its runs.
     balanced_error = float(rows.balanced_test_error.mean())
     return caution._asdict() | {"balanced_error": balanced_error, "runs": len(flawed)}
