@@ -26,7 +26,7 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Start: [index.md, install.md, tutorial.md, glossary.md]
+  - Start: [index.md, install.md, tutorial.md, python_tutorial.md, glossary.md]
   - Experiments: [config.md, tuning.md, data.md, runs.md, clusters.md, report.md, measure.md]
   - Answers: [compare.md, certify.md, advise.md, predict.md, bounds.md, divergence.md]
   - Python: [training.md, library.md, reference.md]
