@@ -1,4 +1,4 @@
-"""Checking that this machine computes correctly, and how fast. It needs no download."""
+"""Check that this machine computes correctly, and how fast. It needs no download."""
 
 import itertools
 import math
@@ -47,7 +47,7 @@ _COMPARED = arch.Architecture(
 
 
 def check(seconds: float) -> dict[str, Any]:
-    """Run every check. Timing begins no further number of seeds after `seconds`."""
+    """Run every check. After `seconds` of timing, no further number of seeds is timed."""
     compared, compiler = list(comparisons()), check_compiler()
     return {
         "jax": jax.__version__,
@@ -80,10 +80,8 @@ def comparisons() -> Iterator[dict[str, Any]]:
     inputs, labels = digits(8, 16)
     inputs += np.random.RandomState(0).normal(0, 0.1, inputs.shape)  # so that no maxima tie
     examples = Examples(jax.device_put(inputs), np.arange(len(labels)), labels)
-    batch, reference = (
-        jax.ShapeDtypeStruct(inputs.shape, inputs.dtype),
-        Network(_COMPARED, "native"),
-    )
+    batch = jax.ShapeDtypeStruct(inputs.shape, inputs.dtype)
+    reference = Network(_COMPARED, "native")
     shapes, most = Classifier(reference, batch).shapes, 2 * jax.local_device_count() + 1
     starts = [_drawn(shapes, seed) for seed in range(most)]
 
@@ -93,10 +91,8 @@ def comparisons() -> Iterator[dict[str, Any]]:
         return losses.cross_entropy(logits, labels).mean()
 
     with host.in_float64():
-        gradient, wide = (
-            compilation.jit(jax.grad(loss)),
-            jax.tree.map(lambda a: a.astype(float), starts),
-        )
+        gradient = compilation.jit(jax.grad(loss))
+        wide = jax.tree.map(lambda leaf: leaf.astype(float), starts)
         wanted = [_flat(gradient(start["params"], start)) for start in wide]
 
     zero: Any = np.int32(0)
@@ -109,13 +105,11 @@ def comparisons() -> Iterator[dict[str, Any]]:
         seeds = [SeedState(SeedArgs(seed_of(0)), examples, 1, state=state) for state in states]
         chosen = (layout.for_accelerators if count > 1 else layout.choose)(train_step, count, count)
         Trainer().train([SeedGroup(train_step, chosen, seeds)])
-        found = (
-            _flat(start["params"]) - _flat(seed.variables["params"])
-            for start, seed in zip(starts, seeds, strict=False)
-        )
-        worst = np.max(
-            [math.dist(a, b) / math.hypot(*b) for a, b in zip(found, wanted, strict=False)]
-        )
+        differences = []
+        for start, seed, exact in zip(starts, seeds, wanted, strict=False):
+            found = _flat(start["params"]) - _flat(seed.variables["params"])  # the rate is 1
+            differences.append(math.dist(found, exact) / math.hypot(*exact))
+        worst = np.max(differences)
         return {
             "lowering": lowering,
             "precision": precision,
@@ -139,9 +133,8 @@ def speeds(seconds: float) -> Iterator[dict[str, Any]]:
     model = Classifier(Network(TIMED(inputs.shape[1:], 10)), batch)
     rule = optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(1e-3, 0.9))
     train_step = TrainStep.plain(model, losses.cross_entropy, rule)
-    widths = (
-        WIDTHS if jax.default_backend() != "cpu" else sorted({1, host.cores(), 2 * host.cores()})
-    )
+    is_cpu = jax.default_backend() == "cpu"
+    widths = sorted({1, host.cores(), 2 * host.cores()}) if is_cpu else WIDTHS
     for width in itertools.takewhile(lambda _: time.monotonic() < deadline, widths):
         seeds = [SeedState(SeedArgs(seed_of(seed)), examples, 2**31 - 1) for seed in range(width)]
         groups = groups_in_memory(train_step, seeds)

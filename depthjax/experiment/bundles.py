@@ -84,7 +84,8 @@ class Builder:
             architecture = models.describe(settings.model, spec.shape, classes)
             model = described_model(architecture, self._lowering, train)
         else:
-            key = _as_key(dict(settings.model), repr(spec), train.batch_size, train.precision)
+            inputs = spec.kind, spec.shape, train.batch_size, train.precision
+            key = _as_key(dict(settings.model), inputs)
             model, code["model"] = self._once(
                 ("model", key, classes), lambda: self._own_model(settings, spec, classes)
             )

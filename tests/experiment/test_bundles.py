@@ -35,6 +35,11 @@ def test_cells_that_differ_only_in_numbers_share_a_step(optimizer):
     assert len({job.id for job in jobs_of(config)}) == 16 and len(steps_of(config)) == 1
 
 
+def test_the_folds_of_a_users_model_share_a_step():
+    data = {"source": (np.linspace(0.1, 9, 640).reshape(10, 64), np.arange(10) % 2), "folds": 5}
+    assert len(steps_of(tiny(data=data, model={"name": "flax_models:nnx_sequential"}))) == 1
+
+
 def test_a_grid_of_16_compiles_once_and_each_run_is_as_if_alone(train, tmp_path):
     def note(event, _, **about):
         compiled.append(about.get("fun_name") if "backend_compile" in event else None)
