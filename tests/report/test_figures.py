@@ -138,7 +138,7 @@ def test_tables_and_figures_go_into_a_two_column_paper(tmp_path):
     made = summarise(*store(tmp_path, config, sets=("trees", "shrubs")), write=True)["files"]
     assert {Image.open(tmp_path / n).width for n in made if n.endswith(".png")} == {3.1 * 150}
     inputs = [rf"\input{{{name}}}" for name in made if name.endswith(".tex")]
-    assert len(inputs) == 6 and "<b>|" not in (tmp_path / "report.html").read_text()
+    assert len(inputs) == 7 and "<b>|" not in (tmp_path / "report.html").read_text()
     paper = [
         r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}Text.",
         *inputs,
