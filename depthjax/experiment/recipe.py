@@ -1,13 +1,12 @@
 """Turn the [loss] and [train] tables into an objective, a schedule and an optimiser."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike
@@ -20,7 +19,7 @@ from depthjax.experiment.user_functions import UserFunction, numbers
 from depthjax.training import augmentation, optimizers
 from depthjax.training.methods import method_for
 from depthjax.training.model import Variables
-from depthjax.training.step import Batch, Forward
+from depthjax.training.step import Batch, Forward, PerExampleLoss
 
 
 class Values(NamedTuple):
@@ -110,20 +109,19 @@ class Penalised:
         """Return each example's loss, with its smoothing and any penalty on the logits."""
         loss = self.base.given(values.loss_args | {"class_shares": values.class_shares})
 
-        def base(logits: Array) -> Array:
-            return loss(logits, labels).astype(logits.dtype)
+        def branch(penalty: PerExampleLoss | None, is_smoothed: bool, logits: Array) -> Array:
+            each = loss(logits, labels)
+            if is_smoothed:
+                uniform = -jax.nn.log_softmax(logits).mean(-1)
+                each = (1 - values.smoothing) * each + values.smoothing * uniform
+            if penalty:
+                each += losses.weighted(penalty(logits, labels), values.weight)
+            return each.astype(logits.dtype)
 
-        def smoothing(logits: Array) -> Array:
-            return (-jax.nn.log_softmax(logits).mean(-1) - base(logits)) * values.smoothing
-
-        def with_penalty(penalty: Callable[[Array, Array], Array], logits: Array) -> Array:
-            return base(logits) + losses.weighted(penalty(logits, labels), values.weight)
-
-        # Branches, unlike terms of weight zero, leave the other terms' bits as they are.
-        others = (functools.partial(with_penalty, each) for each in losses.PENALTIES.values())
-        each = jax.lax.switch(values.penalty, [base, *others], logits)
-        is_smoothed = values.smoothing != 0
-        return each + jax.lax.cond(is_smoothed, smoothing, lambda _: jnp.zeros_like(each), logits)
+        # Branches, unlike terms of weight zero, keep the bits of the public losses.
+        kinds = itertools.product([None, *losses.PENALTIES.values()], [False, True])
+        branches = [functools.partial(branch, *kind) for kind in kinds]
+        return jax.lax.switch(2 * values.penalty + (values.smoothing != 0), branches, logits)
 
 
 def schedule(train: Train, rate: Any) -> optax.Schedule:
