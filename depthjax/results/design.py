@@ -36,7 +36,7 @@ class Design:
             for listing in sorted([*manifest.runs, *manifest.trials], key=lambda x: x.cell)
         }
         self.swept = manifest.swept
-        self._conditional = {WEIGHT, *manifest.conditional}  # None is comparable with any value
+        self.conditional = {WEIGHT, *manifest.conditional}  # None is comparable with any value
         self.in_cases = [key for key in manifest.varied if key not in self.swept]
         factor_keys = {key: [key] for key in self.swept}
         if self.in_cases:
@@ -56,7 +56,7 @@ class Design:
         """Return the default baseline, which is the first value of each factor."""
         return {
             factor: next(
-                (v for v in values.values() if v is not None or factor not in self._conditional),
+                (v for v in values.values() if v is not None or factor not in self.conditional),
                 None,
             )
             for factor, values in self.factors.items()
@@ -90,7 +90,7 @@ class Design:
 
     def pairs(self, levels: Levels) -> Iterator[tuple[int, int]]:
         """Yield each cell with each baseline: a cell that has `levels` and is otherwise like it."""
-        free = {*levels, *self._conditional}
+        free = {*levels, *self.conditional}
         rest = [values for key, values in self.factors.items() if key not in free]
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for cell in self.labels:
@@ -107,7 +107,7 @@ class Design:
             factor
             for factor, values in self.factors.items()
             if values[one] != values[other]
-            and (factor not in self._conditional or None not in (values[one], values[other]))
+            and (factor not in self.conditional or None not in (values[one], values[other]))
         ]
 
     def cell_name(self, cell: int) -> str:

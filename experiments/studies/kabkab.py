@@ -21,13 +21,12 @@ from evidence import (
     negative,
     points,
 )
-from scipy import optimize
 
-from depthjax.analysis.intervals import ANY, DIFFERENCE, ERROR, Estimate
+import depthjax
+from depthjax.analysis.intervals import DIFFERENCE, ERROR, Estimate
 
 GAP = "balanced_gap"
 SETS = {"lfw": "LFW", "utkface": "UTKFace", "fairface": "FairFace"}
-EXPONENTS = -8, 12
 
 
 def converged(study: Study) -> pd.DataFrame:
@@ -41,37 +40,17 @@ def between(rows: pd.DataFrame, key: str, one: float, other: float) -> Estimate:
     return difference(rows[rows[key] == one], rows[rows[key] == other], GAP)
 
 
-def collapse(rows: pd.DataFrame) -> float:
-    """The p at which one parabola in log(size/depthᵖ) fits each pair of sets' gaps best."""
-    means = rows.groupby(["source", "test_set", "depth", "size"])[GAP].mean().reset_index()
-    pairs = [
-        (*np.log(pair[["size", "depth"]].to_numpy()).T, pair[GAP].to_numpy())
-        for _, pair in means.groupby(["source", "test_set"])
-    ]
-
-    def misfit(p: np.ndarray) -> float:
-        fits = (np.polyfit(size - p * depth, gap, 2, full=True) for size, depth, gap in pairs)
-        return sum(fit[1].sum() for fit in fits)
-
-    # A grid, then polished: the jackknife would magnify a grid's rounding.
-    return float(optimize.brute(misfit, [EXPONENTS], Ns=101)[0])
-
-
 def exponent(rows: pd.DataFrame, where: str, study: Study) -> Claim:
-    """With a jackknife over the folds, or else over the seeds."""
-    units = by_unit(rows, GAP).index
-    whole, without = (
-        collapse(rows),
-        pd.Series([collapse(rows[rows[units.name] != u]) for u in units], units),
-    )
-    found = mean_of(len(units) * whole - (len(units) - 1) * without, ANY)._replace(mean=whole)
-    low, high = found.interval()
-    verdict = FAILS if not low <= 4 <= high else HOLDS if low > 2 else UNDECIDED
+    """Fit one p to the gaps of every pair of training and test set."""
+    fit = depthjax.compare_curves(rows, "depth", "size", GAP, within=["source", "test_set"])
+    power, low, high, reason = fit.exponent
+    verdict = FAILS if reason or not low <= 4 <= high else HOLDS if low > 2 else UNDECIDED
     betas = rows["size"] / rows.depth**4
     if betas.groupby(rows.depth).max().min() < 10:
         verdict += ", though depth 5 stays below β = 10"
     reach = f"for β of {betas.min():.2g} to {betas.max():.0f}"
-    ours = f"p = {whole:z.1f} ({low:z.1f} to {high:z.1f}), {reach}"
+    found = f"no p, since {reason}" if reason else f"p = {power:z.1f} ({low:z.1f} to {high:z.1f})"
+    ours = f"{found}, {reach}"
     title = f"Figure 5, {where}: depths fall on one curve in size/depthᵖ"
     return Claim(title, "p = 4, for β > 10", ours.replace("-", "−"), verdict, study.name)
 
