@@ -69,6 +69,8 @@ def print_cells(answer: Answer) -> None:
     if (table := result_tables.errors_table(answer["cells"]).without("Caution")).rows:
         say("", table.caption)
         print_table(table.header, table.aligned(" "))
+    for curves in answer["curves"]:
+        say("", *curves["sentences"])
     if answer["agreement"]:
         say("", result_tables.agreement_table(answer["agreement"]).caption)
     if answer["notices"]:

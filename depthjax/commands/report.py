@@ -11,6 +11,7 @@ from depthjax.report import complexity, fairness, notices
 from depthjax.results import gathering
 from depthjax.results.agreement import agreement_rows
 from depthjax.results.contrasts import Contrasts
+from depthjax.results.curves import curve_rows
 from depthjax.results.table import Results
 from depthjax.store import outputs
 from depthjax.store import tables as csv_tables
@@ -146,11 +147,13 @@ def _answer(results: Results, target: RunFolder, baseline: str | None) -> dict[s
         "shifts": contrasts.shifts(),
     }
     looks = notices.repeated_looks([row for rows in differences.values() for row in rows])
+    look = max((row["look"] for row in differences["comparisons"]), default=1)
     return {
         "out": str(target.path),
         "cells": cells,
         **differences,
         "agreement": agreement_rows(results),
+        "curves": curve_rows(results, baseline, look),
         "skipped": [skipped.model_dump() for skipped in manifest.skipped],
         "failed": {i: failure.message for i in manifest.run_ids if (failure := reader.failure(i))},
         "unfinished": results.unfinished,

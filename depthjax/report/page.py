@@ -10,6 +10,7 @@ import jinja2
 from depthjax.errors import InputError
 from depthjax.report import complexity, result_tables
 from depthjax.report.figures import (
+    data_factors,
     example_sheets,
     fonts,
     forest_plots,
@@ -33,7 +34,10 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("depthjax.report", "."), autoescape=True, trim_blocks=True
 )
 # The figures and tables that are always open, by how their names begin. The others are details.
-_MAIN = ("effects", "differences", "comparisons", "shifts", "error_by", "grid", "results")
+_MAIN = (
+    *("effects", "differences", "comparisons", "shifts"),
+    *("data_needed", "error_by", "grid", "results"),
+)
 
 
 def user_style(results: Results, answer: dict[str, Any]) -> AbstractContextManager[None]:
@@ -51,6 +55,7 @@ def draw_figures(
     """Draw every figure that applies, and add what went wrong to the answer's notices."""
     drawn = [
         *forest_plots.figures(results, answer),
+        *data_factors.figures(results, answer),
         *trends.figures(results),
         *tuning.figures(results),
         *heatmaps.figures(results),
