@@ -28,7 +28,7 @@ validation:
 nav:
   - Start: [index.md, install.md, tutorial.md, python_tutorial.md, glossary.md]
   - Experiments: [config.md, tuning.md, data.md, runs.md, clusters.md, report.md, measure.md]
-  - Answers: [compare.md, certify.md, advise.md, predict.md, bounds.md, divergence.md]
+  - Answers: [compare.md, curves.md, certify.md, advise.md, predict.md, bounds.md, divergence.md]
   - Python: [training.md, library.md, reference.md]
   - Evidence: [claims.md, intervals.md, theory.md, shift.md, performance.md]
   - development.md
