@@ -26,9 +26,12 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Start: [index.md, install.md, tutorial.md, python_tutorial.md, glossary.md]
-  - Experiments: [config.md, tuning.md, data.md, runs.md, clusters.md, report.md, measure.md]
-  - Answers: [compare.md, curves.md, certify.md, advise.md, predict.md, bounds.md, divergence.md]
-  - Python: [training.md, library.md, reference.md]
-  - Evidence: [claims.md, intervals.md, theory.md, shift.md, performance.md]
+  - Start: [index.md, install.md]
+  - Tutorials: [tutorial.md, python_tutorial.md]
+  - Guides:
+      - Experiments: [data.md, tuning.md, runs.md, clusters.md, report.md, measure.md]
+      - Answers: [compare.md, curves.md, certify.md, advise.md, predict.md, bounds.md, divergence.md]
+      - Python: [training.md, library.md]
+  - Reference: [config.md, reference.md, intervals.md, theory.md, glossary.md]
+  - Results: [claims.md, shift.md, performance.md]
   - development.md

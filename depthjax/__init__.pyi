@@ -5,8 +5,8 @@ from . import divergence as divergence
 from . import losses as losses
 from . import measures as measures
 from . import nn as nn
+from .analysis.error_estimation import estimate_error as estimate_error
 from .analysis.extrapolation import extrapolate as extrapolate
-from .analysis.shift import estimate_error as estimate_error
 from .commands.advise import advise as advise
 from .commands.certify import certify as certify
 from .commands.compare import compare as compare

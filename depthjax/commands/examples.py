@@ -3,7 +3,7 @@
 import numpy as np
 
 from depthjax.errors import InputError
-from depthjax.experiment.models import scaled
+from depthjax.experiment.classifiers import scaled
 from depthjax.experiment.restore import Reloader
 from depthjax.experiment.subsets import Subset
 from depthjax.report.figures.example_sheets import EXAMPLES_PER_ROW, ExampleRow, Mistake, Sheet

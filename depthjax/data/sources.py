@@ -16,7 +16,6 @@ from depthjax.data.dataset import Column, ColumnSchema, Dataset, Split, with_spl
 from depthjax.data.extraction import Extractor
 from depthjax.data.geometry import Geometry, Window, reshape
 from depthjax.data.inputs import as_declared
-from depthjax.data.options import ReadingOptions
 from depthjax.data.readers import binary, hugging_face
 from depthjax.data.readers.arrays import from_arrays, read_npz
 from depthjax.data.readers.folders import list_folder
@@ -24,8 +23,9 @@ from depthjax.data.readers.image_tables import list_images
 from depthjax.data.readers.images import Catalogue, Entry, decode, is_image, usual_size
 from depthjax.data.readers.measurements import read_measurements
 from depthjax.data.readers.named import NAMES, read_named
-from depthjax.data.readers.tables import is_table, read_table
+from depthjax.data.readers.table_files import is_table, read_table
 from depthjax.data.readers.tfds import read_tfds
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.errors import InputError, suggest
 
 

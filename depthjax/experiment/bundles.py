@@ -24,7 +24,7 @@ from depthjax.data.inputs import InputSpec
 from depthjax.data.preprocess import Scaling
 from depthjax.errors import InputError, require
 from depthjax.experiment import code_digests, recipe
-from depthjax.experiment.models import described_model, own_model
+from depthjax.experiment.classifiers import described_model, own_model
 from depthjax.experiment.user_functions import UserFunction, numbers
 from depthjax.nn.lowering import Lowering
 from depthjax.training import methods, optimizers

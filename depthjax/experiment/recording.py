@@ -14,8 +14,8 @@ from depthjax.config import models
 from depthjax.config.cells import plain
 from depthjax.data.preprocess import Scaling
 from depthjax.experiment import probes
+from depthjax.experiment.classifiers import stored_variables
 from depthjax.experiment.job import Job
-from depthjax.experiment.models import stored_variables
 from depthjax.experiment.subsets import Subset
 from depthjax.nn.lowering import lowering_used
 from depthjax.store import run_ids, weights

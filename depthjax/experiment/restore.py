@@ -10,9 +10,9 @@ from depthjax.config import user_code
 from depthjax.config.schema import Data
 from depthjax.errors import InputError, in_words
 from depthjax.experiment import probes
+from depthjax.experiment.classifiers import described_model, own_model, stored_variables, wrapped
 from depthjax.experiment.datasets import DatasetCache
 from depthjax.experiment.job import subset
-from depthjax.experiment.models import described_model, own_model, stored_variables, wrapped
 from depthjax.experiment.subsets import Splits, Subset
 from depthjax.nn.lowering import default_lowering
 from depthjax.store import trust, weights

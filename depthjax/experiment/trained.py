@@ -22,9 +22,9 @@ from depthjax.data.sources import load, short_name
 from depthjax.data.spelling import header_key
 from depthjax.errors import InputError
 from depthjax.experiment import probes, restore
+from depthjax.experiment.classifiers import stored_variables
 from depthjax.experiment.exporting import exported
 from depthjax.experiment.features import feature_options
-from depthjax.experiment.models import stored_variables
 from depthjax.store import files
 from depthjax.store.folder import RunFolder
 from depthjax.store.records import Record

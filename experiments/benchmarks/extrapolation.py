@@ -14,7 +14,7 @@ import numpy as np
 
 import depthjax
 from depthjax.commands.advise.answer import LearningCurve, interval
-from depthjax.commands.advise.plan import steps_for
+from depthjax.commands.advise.curve_plan import steps_for
 from depthjax.store.folder import RunFolder
 
 SMALL, LARGE = 5000, 20_000

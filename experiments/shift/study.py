@@ -16,7 +16,7 @@ from train import MODELS
 
 import depthjax
 from depthjax.analysis.correctness import is_wrong
-from depthjax.analysis.shift import disagreement
+from depthjax.analysis.error_estimation import disagreement
 
 
 def figures(

@@ -12,7 +12,7 @@ from support import ROOT, as_json, jobs_of
 import depthjax
 from depthjax.analysis.intervals import observe
 from depthjax.commands.advise.answer import LearningCurve, Target, advice, interval
-from depthjax.commands.advise.plan import Supply
+from depthjax.commands.advise.curve_plan import Supply
 from depthjax.data import sources
 from depthjax.experiment import datasets
 

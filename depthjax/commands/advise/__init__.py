@@ -16,15 +16,15 @@ import numpy as np
 
 from depthjax.analysis.intervals import observe
 from depthjax.commands.advise.answer import MIN_SIZES, LearningCurve, Target, advice
-from depthjax.commands.advise.plan import plan_curves
+from depthjax.commands.advise.curve_plan import plan_curves
 from depthjax.config import keys
 from depthjax.config.cells import as_label
 from depthjax.data.sources import short_name
 from depthjax.errors import InputError, require
+from depthjax.experiment.classifiers import stored_variables
 from depthjax.experiment.datasets import source_name
 from depthjax.experiment.features import feature_settings
 from depthjax.experiment.job import Job
-from depthjax.experiment.models import stored_variables
 from depthjax.experiment.plan import resolve
 from depthjax.experiment.publishing import Publisher
 from depthjax.experiment.runner import Executor

@@ -21,7 +21,7 @@ from depthjax.bounds.margins import candidate_gammas
 from depthjax.bounds.vc import log_best_vc, unchecked_note
 from depthjax.commands.certify.claims import Claim, LogBound, RunEvidence, not_applicable
 from depthjax.commands.certify.validity import Validity
-from depthjax.experiment.models import described_model
+from depthjax.experiment.classifiers import described_model
 from depthjax.nn.lowering import default_lowering
 from depthjax.store import weights
 from depthjax.store.files import DamagedError

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from depthjax.analysis.cautions import caution_for
 from depthjax.analysis.comparisons import difference, judge
 from depthjax.analysis.intervals import ERROR, FIXED_MODELS, Observed, estimate, observe
-from depthjax.commands.compare.arrays import per_example, predicted_classes
+from depthjax.commands.compare.array_checks import per_example, predicted_classes
 from depthjax.commands.compare.display import Displayed
 from depthjax.errors import InputError, require, suggest
 

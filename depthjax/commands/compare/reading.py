@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from depthjax import host, limits
-from depthjax.commands.compare.arrays import per_example, predicted_classes
-from depthjax.data.options import ReadingOptions
-from depthjax.data.readers.tables import is_table, read_table
+from depthjax.commands.compare.array_checks import per_example, predicted_classes
+from depthjax.data.readers.table_files import is_table, read_table
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import header_key
 from depthjax.errors import InputError, in_words
 

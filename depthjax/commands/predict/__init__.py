@@ -16,7 +16,7 @@ import pandas as pd
 
 from depthjax.analysis import calibration
 from depthjax.commands.predict.estimates import FEW_EXAMPLES, estimate
-from depthjax.commands.predict.labels import Sample, mistakes
+from depthjax.commands.predict.labelling import Sample, mistakes
 from depthjax.commands.predict.selection import choose
 from depthjax.config import keys
 from depthjax.config.schema import Source

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from depthjax.analysis import shift
+from depthjax.analysis import error_estimation
 from depthjax.analysis.calibration import Calibration, calibrate
 from depthjax.analysis.cautions import caution_for
 from depthjax.analysis.correctness import is_wrong
@@ -22,12 +22,12 @@ def estimate(
     """Return the first seed's calibration and estimated error. `logits` has every seed's."""
     run, votes, tests = seeds[0].stored, logits.argmax(2), _test_metrics(seeds, store)
     mistakes = [(test.class_sizes, test.wrong_classes) for test in tests]
-    estimates: dict[str, Any] = dict.fromkeys(shift.METHODS)
+    estimates: dict[str, Any] = dict.fromkeys(error_estimation.METHODS)
     error = input_shift = fitted = None
     if validation := _validation_outputs(seeds, store, notes):
         own_logits, labels = validation[0][0], validation[1]
         fitted, method = calibrate(own_logits, labels), "combined"
-        error, _, by_method, input_shift = shift.estimate_error(*validation, logits)
+        error, _, by_method, input_shift = error_estimation.estimate_error(*validation, logits)
         estimates |= by_method
         wrong_classes = labels[is_wrong(own_logits, labels)].tolist()
         mistakes = mistakes or [(np.bincount(labels).tolist(), wrong_classes)]
@@ -37,7 +37,9 @@ def estimate(
             estimates["thresholded_confidence"] = fitted.error_unless_tied(logits[0])
         if tests:
             estimates["scaled_disagreement"] = _scaled_on_test_set(tests, votes, len(run.classes))
-        method = next((name for name in shift.METHODS if estimates[name] is not None), "")
+        method = next(
+            (name for name in error_estimation.METHODS if estimates[name] is not None), ""
+        )
         error = estimates.get(method)
 
     has_disagreement = estimates["scaled_disagreement"] is not None
@@ -51,7 +53,7 @@ def estimate(
         held_out = np.mean([len(wrong) / sum(sizes) for sizes, wrong in mistakes])
         notes.append(f"The run errs on {held_out:.1%} of its own held-out examples. {caution}")
     values = [value for value in estimates.values() if value is not None]
-    estimates["disagreement"] = shift.disagreement(votes) if has_disagreement else None
+    estimates["disagreement"] = error_estimation.disagreement(votes) if has_disagreement else None
     return {
         "temperature": fitted and fitted.temperature,
         "calibration_error": fitted and fitted.calibration_error,
@@ -73,7 +75,7 @@ def _test_metrics(seeds: list[Trained], store: RunStore) -> list[TestMetrics]:
 def _scaled_on_test_set(tests: list[TestMetrics], votes: np.ndarray, classes: int) -> float | None:
     """Return scaled disagreement, with the run's test examples in place of validation examples."""
     predictions = np.array([test.predicted_classes() for test in tests])
-    return shift.scaled_disagreement(tests[0].error or 0, predictions, votes, classes)
+    return error_estimation.scaled_disagreement(tests[0].error or 0, predictions, votes, classes)
 
 
 def _validation_outputs(

@@ -20,7 +20,7 @@ from depthjax.data.inputs import (
     scale_depends_on_the_set,
     spec_of,
 )
-from depthjax.data.options import ReadingOptions
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import clean
 from depthjax.errors import InputError
 

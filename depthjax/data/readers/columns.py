@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from depthjax import host
 from depthjax.data.dataset import Column
 from depthjax.data.labels import in_order
-from depthjax.data.readers.tables import Table
+from depthjax.data.readers.table_files import Table
 from depthjax.data.spelling import GAPS, boolean, clean, number
 from depthjax.errors import InputError
 

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 
 from depthjax.data.dataset import ColumnSchema
-from depthjax.data.options import ReadingOptions
 from depthjax.data.readers.images import is_image
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import header_key
 
 # The usual names of the image and label columns, in order of preference.

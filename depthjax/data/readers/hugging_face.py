@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from depthjax.data.dataset import split_named
-from depthjax.data.options import ReadingOptions
 from depthjax.data.readers.folders import list_folder
-from depthjax.data.readers.tables import TEXT, Table, read_table
+from depthjax.data.readers.table_files import TEXT, Table, read_table
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.errors import InputError
 
 _METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")

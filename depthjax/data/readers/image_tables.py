@@ -12,12 +12,12 @@ import numpy as np
 from depthjax.data.assemble import some
 from depthjax.data.dataset import ColumnSchema, split_named, words
 from depthjax.data.geometry import Box
-from depthjax.data.options import ReadingOptions
 from depthjax.data.readers.folders import children
 from depthjax.data.readers.headers import FILE, LABEL
 from depthjax.data.readers.images import Catalogue, Entry, is_image
 from depthjax.data.readers.roles import GROUP, ColumnRoles, named_label
-from depthjax.data.readers.tables import Table
+from depthjax.data.readers.table_files import Table
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import boolean, clean, header_key, number
 from depthjax.errors import InputError
 

@@ -24,7 +24,7 @@ from depthjax.data.extraction import Extractor, extract
 from depthjax.data.geometry import FULL_WINDOW, Box, Geometry, Window, check_memory, to_8_bits
 from depthjax.data.inputs import choose_window
 from depthjax.data.labels import in_order
-from depthjax.data.options import ReadingOptions
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.errors import InputError
 
 T = TypeVar("T")

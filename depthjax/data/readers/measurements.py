@@ -9,10 +9,10 @@ import numpy as np
 from depthjax.data.assemble import assemble, some
 from depthjax.data.dataset import Column, ColumnSchema, Dataset, Split, tagged, words
 from depthjax.data.encoding import MOST_CATEGORIES
-from depthjax.data.options import ReadingOptions
 from depthjax.data.readers.columns import ColumnReader
 from depthjax.data.readers.roles import GROUP, ColumnRoles, named_label
-from depthjax.data.readers.tables import Table
+from depthjax.data.readers.table_files import Table
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import GAPS, clean, header_key, number
 from depthjax.errors import InputError
 

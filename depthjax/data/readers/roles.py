@@ -8,8 +8,8 @@ import numpy as np
 
 from depthjax.data.assemble import some
 from depthjax.data.dataset import SPLIT_NAMES, split_named, words
-from depthjax.data.options import ReadingOptions
-from depthjax.data.readers.tables import Table
+from depthjax.data.readers.table_files import Table
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import boolean, header_key
 from depthjax.errors import InputError
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from depthjax.data.dataset import SPLIT_NAMES, Dataset
 from depthjax.data.geometry import check_memory
-from depthjax.data.options import ReadingOptions
 from depthjax.data.readers.arrays import from_arrays
 from depthjax.data.readers.images import Catalogue, Entry
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import clean
 from depthjax.errors import InputError, nearest, suggest
 

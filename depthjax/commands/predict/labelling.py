@@ -12,8 +12,8 @@ from depthjax import host
 from depthjax.analysis.correctness import is_wrong
 from depthjax.data.assemble import some
 from depthjax.data.dataset import Split
-from depthjax.data.options import ReadingOptions
-from depthjax.data.readers.tables import is_table, read_table
+from depthjax.data.readers.table_files import is_table, read_table
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import GAPS
 from depthjax.errors import InputError
 from depthjax.experiment.trained import Trained

@@ -23,8 +23,8 @@ from pandas.io.common import get_handle
 
 from depthjax import host, limits
 from depthjax.data.assemble import selector
-from depthjax.data.options import ReadingOptions
 from depthjax.data.readers import headers
+from depthjax.data.reading_options import ReadingOptions
 from depthjax.data.spelling import clean, header_key
 from depthjax.errors import InputError, in_words, suggest
 

@@ -6,7 +6,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from depthjax import InputError, estimate_error
-from depthjax.analysis.shift import METHODS, disagreement, scaled_disagreement, transport_cost
+from depthjax.analysis.error_estimation import (
+    METHODS,
+    disagreement,
+    scaled_disagreement,
+    transport_cost,
+)
 
 EASE = np.array([4.0, 3.0, 2.0, 1.5])  # the last classes are the hardest
 
