@@ -20,8 +20,15 @@ import machine
 CONFIG = """
 seeds = 2
 data.source = "digits"
-model = { name = "mlp", units = 64, dropout = 0.2 }
-train = { steps = 8000, eval_every = 500 }
+model.name = "custom"
+model.layers = [
+    { type = "conv", features = 8, size = 3 },
+    { type = "batch_norm" },
+    { type = "relu" },
+    { type = "max_pool", size = 2 },
+    { type = "dropout", rate = 0.2 },
+]
+train = { steps = 4000, eval_every = 500 }
 sweep."loss.penalty" = ["none", "margin"]
 compute.checkpoint_seconds = 0
 """
