@@ -2,9 +2,9 @@
 
     python experiments/benchmarks/features.py [OUT]
 
-Both libraries get the same weights, with batch norm folded in, and the same batches of bytes.
-PyTorch runs eagerly and channels-last. They take turns on one core, and each one's best round
-counts, in CPU time.
+Both libraries get the same weights, with batch norm folded in, and the same images as bytes.
+PyTorch runs eagerly and channels-last, at two batch sizes. They take turns on one core, and each
+one's best round counts, in CPU time.
 """
 
 import os
@@ -17,6 +17,7 @@ from typing import Any
 import machine
 import numpy as np
 import torch
+from speed import forward_operations, matmul_rate
 from torch.nn import functional
 
 import depthjax
@@ -25,11 +26,11 @@ from depthjax.architecture.layers import Activation, Conv, GlobalPool, Pool
 from depthjax.architecture.shapes import Placed
 from depthjax.nn import pretrained
 
-SIDE, BATCH, IMAGES, ROUNDS = 128, 16, 64, 5
+SIDE, IMAGES, ROUNDS = 128, 64, 5
 TRAINED, TESTED = 2000, 1000
 
 
-def in_pytorch(backbone: pretrained.Backbone) -> Callable[[np.ndarray], np.ndarray]:
+def in_pytorch(backbone: pretrained.Backbone, batch: int) -> Callable[[np.ndarray], np.ndarray]:
     def nchw(array: Any, *axes: int) -> torch.Tensor:
         tensor = torch.tensor(np.asarray(array)).permute(*axes)
         return tensor.contiguous(memory_format=torch.channels_last)
@@ -55,7 +56,7 @@ def in_pytorch(backbone: pretrained.Backbone) -> Callable[[np.ndarray], np.ndarr
 
     @torch.inference_mode()
     def features(images: np.ndarray) -> np.ndarray:
-        batches = ((x / 255 - mean) / deviation for x in nchw(images, 0, 3, 1, 2).split(BATCH))
+        batches = ((x / 255 - mean) / deviation for x in nchw(images, 0, 3, 1, 2).split(batch))
         return torch.cat([network.walk(x, step, lambda _, a, b: a + b) for x in batches]).numpy()
 
     return features
@@ -63,15 +64,21 @@ def in_pytorch(backbone: pretrained.Backbone) -> Callable[[np.ndarray], np.ndarr
 
 def speed(images: np.ndarray) -> dict[str, Any]:
     backbone = pretrained.load()
-    ways = {"depthjax": backbone, "pytorch": in_pytorch(backbone)}
-    ours, theirs = (way(images[:BATCH]).reshape(BATCH, -1) for way in ways.values())
+    ways = {"depthjax": backbone} | {f"pytorch_{n}": in_pytorch(backbone, n) for n in (16, 64)}
+    ours, theirs, _ = (way(images).reshape(len(images), -1) for way in ways.values())
     rates: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(ROUNDS):
         for name, way in ways.items():
             started = time.process_time()
             way(images)
             rates[name].append(round(len(images) / (time.process_time() - started), 1))
-    return {"images_a_second": rates, "largest_difference": float(np.abs(ours - theirs).max())}
+    peak, each = matmul_rate(), sum(forward_operations(pretrained.resnet18(SIDE, SIDE))[:-1])
+    return {
+        "images_a_second": rates,
+        "matmul_gflops": round(peak / 1e9),
+        "share_of_matmul_rate": round(max(rates["depthjax"]) * each / peak, 2),
+        "largest_difference": float(np.abs(ours - theirs).max()),
+    }
 
 
 def errors(source: Path, out: Path) -> list[float]:

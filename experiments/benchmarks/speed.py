@@ -36,7 +36,7 @@ NETWORKS: dict[str, tuple[dict[str, Any], tuple[int, ...], int, int, int, int]] 
     "cifar10_quick": ({"name": "cifar10_quick"}, (32, 32, 3), 10, 100, 4, 30),
     "cifar10_full": ({"name": "cifar10_full"}, (32, 32, 3), 10, 100, 4, 30),
     "lcn": ({"name": "lcn", "depth": 3, "width": 0.125}, (64, 64, 1), 2, 32, 4, 150),
-    "lcn_full": ({"name": "lcn", "depth": 3}, (64, 64, 1), 2, 32, 2, 30),
+    "lcn_full": ({"name": "lcn", "depth": 3}, (64, 64, 1), 2, 32, 2, 60),
     "resnet": ({"name": "resnet", "depth": 20}, (32, 32, 3), 10, 128, 2, 12),
 }
 ROUNDS = 3
@@ -49,12 +49,17 @@ def matmul_rate() -> float:
     return 2 * 2048**3 / min(timed(product) for product in products for _ in range(5))
 
 
-def operations(architecture: Architecture, batch: int) -> int:
-    """Those of a step with direct convolutions; the first layer needs no gradient of its input."""
-    each = [
+def forward_operations(architecture: Architecture) -> list[int]:
+    """Count each weighted layer's operations on one example, with direct convolutions."""
+    return [
         2 * math.prod(placed.parameters["kernel"]) * math.prod(placed.output[:-1])
         for placed in architecture.weighted
     ]
+
+
+def operations(architecture: Architecture, batch: int) -> int:
+    """Count the operations of a training step. The first layer needs no gradient of its input."""
+    each = forward_operations(architecture)
     return batch * (3 * sum(each) - each[0])
 
 
