@@ -42,9 +42,13 @@ NETWORKS: dict[str, tuple[dict[str, Any], tuple[int, ...], int, int, int, int]] 
 ROUNDS = 3
 
 
+def device() -> str:
+    return "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+
 def matmul_rate() -> float:
     """Operations a second in a large float32 product, by the faster library."""
-    ours, theirs = jax.numpy.ones((2048, 2048)), torch.ones(2048, 2048, device=DEVICE)
+    ours, theirs = jax.numpy.ones((2048, 2048)), torch.ones(2048, 2048, device=device())
     products = (lambda: (ours @ ours).block_until_ready(), lambda: (theirs @ theirs)[0, 0].item())
     return 2 * 2048**3 / min(timed(product) for product in products for _ in range(5))
 
@@ -65,7 +69,7 @@ def operations(architecture: Architecture, batch: int) -> int:
 
 def compare(name: str, seeds: int | None, peak: float) -> dict[str, Any]:
     model, shape, classes, batch, usual_seeds, steps = NETWORKS[name]
-    seeds, steps = seeds or usual_seeds, steps * (20 if DEVICE == "cuda" else 1)
+    seeds, steps = seeds or usual_seeds, steps * (20 if device() == "cuda" else 1)
     examples = steps * batch // 15  # measuring a finished run takes one more pass
     images = np.random.default_rng(0).random((examples, *shape), np.float32)
     labels = np.arange(examples) % classes
@@ -85,7 +89,7 @@ def compare(name: str, seeds: int | None, peak: float) -> dict[str, Any]:
             Executor(store, plan.config.setup.compute).execute(plan.jobs, test=False)
             assert all(store.record(job.id).steps == steps for job in plan.jobs)
 
-    data = torch.from_numpy(images).to(DEVICE), torch.from_numpy(labels).to(DEVICE)
+    data = torch.from_numpy(images).to(device()), torch.from_numpy(labels).to(device())
     forms, trainers, probe = {}, {}, max(3, steps // 15)
     for batched, compiled in itertools.product((False, True), repeat=2):
         form = f"{'vmap' if batched else 'loop'}, {'compiled' if compiled else 'eager'}"
@@ -121,8 +125,6 @@ def compare(name: str, seeds: int | None, peak: float) -> dict[str, Any]:
     }
 
 
-DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", default=list(NETWORKS))
@@ -133,7 +135,7 @@ if __name__ == "__main__":
     torch.set_num_threads(host.cores())
     peak = matmul_rate()
     found = machine.load("speed").get("networks", {})
-    about = machine.describe("torch") | {"device": DEVICE}
+    about = machine.describe("torch") | {"device": device()}
     for name in arguments.networks:
         found[name] = compare(name, arguments.seeds, peak)
         machine.save("speed", {"machine": about, "networks": found})
