@@ -40,6 +40,7 @@ _COMPARED = arch.Architecture(
         arch.Conv(8, 3, stride=2),
         arch.LCN(3),
         arch.Pool("max", 2),
+        *[arch.Dense(512)] * 2,  # the second is large enough for the dense kernel
         arch.Dense(10),
     ),
     (8, 8, 1),

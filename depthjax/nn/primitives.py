@@ -42,8 +42,8 @@ def conv_general_dilated(lhs: Array, rhs: Array, *args: Any, **kwargs: Any) -> A
     Args:
         lhs: The inputs.
         rhs: The kernel.
-        *args: The strides, the padding, and whatever else `lax` takes.
-        **kwargs: The same, by name.
+        args: The strides, the padding, and whatever else `lax` takes.
+        kwargs: The same, by name.
 
     Returns:
         The convolution.
