@@ -57,11 +57,14 @@ def _tokens(images: Array, scaling: Scaling) -> Array:
     return images.reshape(len(images), -1)
 
 
-def own_model(function: Any, settings: Settings, spec: InputSpec, classes: int) -> Classifier:
+def own_model(
+    function: Any, settings: Settings, spec: InputSpec, classes: int, *, classes_first: bool = False
+) -> Classifier:
     """Return the classifier that a user's function builds: with NNX if it takes `rngs`, else Linen.
 
     The number of classes goes to an argument that is named for it, or else to the first one. A
     model that has the right number of logits without it, as in Flax's tutorials, does not get it.
+    With `classes_first`, which a record may ask for, it always goes to the first argument.
     """
     args, train = settings.model.args or {}, method_for(settings).train
     if isinstance(function, nn.Module):
@@ -75,6 +78,8 @@ def own_model(function: Any, settings: Settings, spec: InputSpec, classes: int) 
             raise InputError(f"it gives {module!r:.60}, not a Linen module. NNX needs `rngs`.")
         return wrapped(module, spec, train)
 
+    if classes_first:
+        return built(classes)
     parameters = adapters.parameters_of(function)
     free = [name for name in parameters if name not in (*args, "rngs", "parent", "name")]
     if named := [name for name in free if name in _NAMES_FOR_CLASSES]:

@@ -94,7 +94,9 @@ class Reloader:
         key = make, record.digests["model"], settings.train.batch_size, settings.train.precision
         if key not in self._models:  # runs that share a classifier share its compilation
             with tracing(str(settings.model.name)):
-                self._models[key] = own_model(make, settings, spec, len(record.classes))
+                self._models[key] = own_model(
+                    make, settings, spec, len(record.classes), classes_first=record.classes_first
+                )
         return self._models[key]
 
     def _verify(self, model: Classifier, record: Record, arrays: Any, name: str) -> None:

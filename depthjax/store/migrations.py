@@ -133,6 +133,12 @@ def _keep_rounded_splits(record: Content, path: Path) -> None:
 
 
 @_converts("record", before=3)
+def _keep_classes_first(record: Content, path: Path) -> None:
+    """Older releases gave the number of classes to a model's first argument, whatever it was."""
+    record["classes_first"] = True
+
+
+@_converts("record", before=3)
 def _gather_preprocessor(record: Content, path: Path) -> None:
     """Older records stored the parts of the preprocessor separately, and not the inputs' kind."""
     encoding, shape = record.pop("encoding", None), record["input_shape"]

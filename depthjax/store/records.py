@@ -91,6 +91,7 @@ class Record(Stored):
     role: Role | None = None  # the role that it was first trained in
     case: str | None = None  # the case that it was first trained in
     equal_chance: bool = True  # the argument of `data.splits.hold_out` that made its splits
+    classes_first: bool = False  # whether its model's first argument always got the class count
     pool: str | None = None  # a digest of the examples that it could train on
     tests: dict[str, str] = {}  # the test sets that it was planned with; its own is first
 

@@ -3,12 +3,16 @@
 import json
 import shutil
 
+import flax.linen as nn
+import jax
 import pandas as pd
 import pytest
 from support import ROOT, as_json
 
 import depthjax
 from depthjax.data import load
+from depthjax.experiment.classifiers import own_model
+from depthjax.store.folder import RunFolder
 
 
 def contents(folder):
@@ -94,3 +98,20 @@ def test_format_2_runs_on_tables_give_back_their_data_and_predictions(tmp_path):
             assert (run.predict(given.images) != given.labels).mean() == pytest.approx(error)
         logits = run.logits(run.read(folder / old["source"]).train.images)
         assert logits[:, 1].tolist() == pytest.approx(old["logits"], abs=1e-3)
+
+
+def test_an_older_runs_model_gets_the_classes_first_even_where_that_is_a_width():
+    class Net(nn.Module):
+        hidden: int = 32
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(10)(nn.Dense(self.hidden)(x.reshape(len(x), -1)))
+
+    runs = RunFolder(ROOT / "tests" / "format_2").runs
+    record = runs.record(runs.ids()[0])
+    for classes_first, width in ((record.classes_first, 10), (False, 32)):
+        model = own_model(
+            Net, record.settings, record.preprocessor.spec, 10, classes_first=classes_first
+        )
+        assert {leaf.shape[-1] for leaf in jax.tree.leaves(model.shapes)} == {10, width}
