@@ -80,7 +80,7 @@ def test_the_prior_never_sees_a_certification_example(tmp_path):
         assert record.pac_bayes.size == 721
         images[run.unseen_by_prior.rows] = 255 - images[run.unseen_by_prior.rows]
     for name in priors[0]:
-        is_the_priors = name.startswith(("variables/prior", "scaling", "initial_sizes"))
+        is_the_priors = name.startswith(("variables/prior", "scaling", "initial", "no_examples"))
         assert np.array_equal(priors[0][name], priors[1][name]) == is_the_priors, name
 
 

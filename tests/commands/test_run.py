@@ -69,7 +69,8 @@ def test_a_failing_cell_spares_the_rest_and_shows_in_the_exit_status(cli, tmp_pa
         found = as_json(cli("run", path, "--json", status=1))
     assert [row["status"] for row in found["rows"]] == ["failed", "ok"]
     assert "1 of 2 runs failed" in (tmp_path / "runs/config/report.html").read_text()
-    assert cli("run", path, "--no-report").stdout.count("1 ok") == 2
+    found = as_json(cli("run", path, "--no-report", "--json"))
+    assert [row["status"] for row in found["rows"]] == ["ok", "ok"]
 
 
 def test_tuning_chooses_on_validation_before_any_test(train, tmp_path, monkeypatch):

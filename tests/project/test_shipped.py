@@ -63,12 +63,15 @@ def test_a_config_is_valid_and_runs_at_toy_size(name, cli, toy_data, monkeypatch
     smaller = {
         "data.folds": 2,
         "tune.seeds": 1,
+        "tune.trials": 1,
         "train.pac_bayes.steps": 2,
         "train.pac_bayes.draws": 9,
         "train.pick_to_learn.rounds": 2,
     }
     toy |= {key: value for key, value in smaller.items() if key in written}
     toy |= {"data.size": 16} if "data.folds" in written else {}
+    if "data.features" in written:
+        toy["data.image_size"] = 32
     if "sweep.model.units" in written:
         toy["model.units"] = 4
     if any("model.width" in case for case in written.get("cases", ())):

@@ -89,7 +89,7 @@ def test_the_bound_holds_as_often_as_delta_says_and_a_broken_one_does_not(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("data", "reason"), [({"balance": True}, "balanced"), ({"label_noise": 0.1}, "noise")]
+    ("data", "reason"), [({"balance": True}, "class shares"), ({"label_noise": 0.1}, "noise")]
 )
 def test_a_broken_condition_gives_a_diagnostic(data, reason, train, tmp_path):
     train(tiny(data=data, train=PICKING))
