@@ -9,6 +9,7 @@ import re
 import sys
 
 import deep
+import fair
 import kabkab
 import predictors
 import recipes
@@ -31,6 +32,7 @@ JUDGES = {
         "kabkab_cifar": kabkab.two_classes,
         "kabkab_dropout": kabkab.dropout,
     },
+    "fair": {"fair_losses": fair.against_cross_entropy},
     "suspects": {"kabkab_recipes": recipes.suspects},
     "deep": {
         "resnet_depth": deep.depth,
@@ -58,6 +60,7 @@ def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
             ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
             [row for name in sun.NETWORKS for row in sun.table_one(studies[name])],
         ),
+        "tuned": fair.tuned_table(studies["fair_losses"]),
         "weights": sun.weight_table(studies["sun_mnist_weights"]),
         "choice": sun.choice_table(studies["sun_cifar_weights"]),
         "fit": sun.fit_table(studies["sun_cifar_penalties"]),

@@ -28,6 +28,7 @@ FIGURES = {  # how the names of each kind of study's main figures begin
     "kabkab": ("gap_by", "gap_across.", "gap_across_by_beta", "transfer"),
     "resnet": ("error_by",),
     "quickstart": ("error_by_size", "effects"),
+    "fair": ("differences", "tuning_validation_by_learning_rate"),
     "double": ("error_by",),
     "measures": ("measures", "bounds"),
 }
@@ -69,7 +70,7 @@ if __name__ == "__main__":
     each_run(folder, results).to_csv(home / "runs.csv", index=False, float_format="%.9g")
     records = results.records.values()
     kept = {key: report[key] for key in ("unfinished", "cells", "comparisons", "complexity")}
-    at_once = min(host.cores(), len(records))
+    at_once = min(results.manifest.config.get("compute.workers", host.cores()), len(records))
     minutes = sum(record.seconds for record in records) / 60 / at_once
     about = {"minutes": round(minutes), "divergences": divergences(folder, results)}
     (home / "report.json").write_text(files.to_json(about | kept, None) + "\n", encoding="utf-8")

@@ -1,0 +1,49 @@
+"""The study in which every loss gets the same tuning, as verdicts and as a table."""
+
+from collections.abc import Iterator
+
+from evidence import Claim, Study, by_sign, spanned
+
+_SHARED = ("train.learning_rate", "train.weight_decay")
+_SYMBOLS = {
+    "loss.weight": "λ",
+    "loss.label_smoothing": "smoothing",
+    "loss.args.gamma": "γ",
+    "train.sam": "ρ",
+}
+
+
+def against_cross_entropy(study: Study) -> Iterator[Claim]:
+    """The intervals count the seeds and the test set, and hold together."""
+    for row in study.report["comparisons"]:
+        title = f"With equal tuning, {row['cell']} has a lower test error than C"
+        paper = "below 0" if row["cell"] in ("C1", "C2") else "–"
+        ours = spanned(row["difference"], row["interval"], 2)
+        yield Claim(title, paper, ours, by_sign(*row["interval"]), study.name)
+
+
+def tuned_table(study: Study) -> tuple[list[str], list[list[str]]]:
+    trials, rows = study.read("tuning"), []
+    for cell in study.report["cells"]:
+        tuned = {key: values[0] for key, values in cell["tuned"].items()}
+        own = [f"{_SYMBOLS[key]} = {tuned[key]:.2g}" for key in tuned if key not in _SHARED]
+        statuses = trials.status[trials.case == cell["cell"]]
+        rows.append(
+            [
+                cell["cell"],
+                *(f"{tuned[key]:.2g}" for key in _SHARED),
+                ", ".join(own) or "–",
+                f"{(statuses == 'diverged').sum()} of {len(statuses)}",
+                f"{100 * cell['mean']:.2f} ± {100 * cell['std']:.2f}",
+                f"{cell['count']} of {cell['count'] + cell['diverged']}",
+            ]
+        )
+    return [
+        "Loss",
+        "Rate",
+        "Decay",
+        "Its own",
+        "Trials diverged",
+        "Test error",
+        "Seeds finished",
+    ], rows
