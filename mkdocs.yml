@@ -34,4 +34,4 @@ nav:
       - Python: [training.md, library.md]
   - Reference: [config.md, reference.md, intervals.md, theory.md, glossary.md]
   - Results: [claims.md, shift.md, performance.md]
-  - development.md
+  - Project: [CHANGELOG.md, development.md]

@@ -1,4 +1,4 @@
-"""For MkDocs: the README is the first page, and files that pages link to come into the site."""
+"""For MkDocs: add the README, the changelog and the files that pages link to."""
 
 import re
 from pathlib import Path
@@ -12,9 +12,10 @@ _OUTSIDE = re.compile(r"\]\(\.\./(?!README)([^)#]+)")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    readme = re.sub(r"\]\((?!http|#)", "](../", readme).replace("](../docs/", "](")
-    files.append(File.generated(config, "index.md", content=readme))
+    for name, page in (("README.md", "index.md"), ("CHANGELOG.md", "CHANGELOG.md")):
+        text = (ROOT / name).read_text(encoding="utf-8")
+        text = re.sub(r"\]\((?!http|#|CHANGELOG)", "](../", text).replace("](../docs/", "](")
+        files.append(File.generated(config, page, content=text))
     pages = "".join(page.content_string for page in files.documentation_pages())
     for name in set(_OUTSIDE.findall(pages)):
         files.append(File.generated(config, name, abs_src_path=str(ROOT / name)))
