@@ -15,8 +15,6 @@ def candidates(results: Results) -> pd.DataFrame:
     """
     trials, keys = results.trials[results.trials.is_own], ["cell", *results.manifest.tuned]
     trials = trials[trials.validation_error.notna() | (trials.status != "unfinished")]
-    if results.manifest.metric == "error":  # older manifests have no scores
-        trials = trials.assign(score=trials.validation_error)
     names = [str(values) for values in trials[keys].to_numpy().tolist()]
     winners = [str(values) for values in results.runs[keys].to_numpy().tolist()]
     trials = trials.assign(candidate=names, won=np.isin(names, winners))
