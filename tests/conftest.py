@@ -86,7 +86,7 @@ def real_data():
 def backbone():
     """Set up before a test's sockets are closed, so it may download the weights."""
     try:
-        return pretrained.load()
+        return pretrained.load("resnet18")
     except depthjax.InputError as error:
         pytest.skip(str(error))
 

@@ -14,7 +14,7 @@ from depthjax.architecture.layers import (
     Pool,
     Residual,
 )
-from depthjax.architecture.presets import cifar10_full, cifar10_quick, lcn, lenet, mlp, resnet
+from depthjax.architecture.presets import cifar10_full, cifar10_quick, lcn, lenet, mlp, resnet, vit
 from depthjax.architecture.shapes import Architecture
 
 __all__ = [
@@ -38,4 +38,5 @@ __all__ = [
     "operation_count",
     "parameter_count",
     "resnet",
+    "vit",
 ]

@@ -214,10 +214,12 @@ class BatchNorm(BaseLayer):
 
     The running `mean` and `var` are in the collection `batch_stats`. `momentum` is the weight of
     the old average, as in Flax. The running variance is unbiased, as in PyTorch.
+    The output is multiplied by the constant `multiplier`, which can scale a residual branch.
     """
 
     momentum: float = 0.9
     epsilon: float = 1e-5
+    multiplier: float = field(default=1.0, kw_only=True)
 
     types: ClassVar = {"batch_norm": {}}
     traits = Traits(("batch norm",))
@@ -225,8 +227,9 @@ class BatchNorm(BaseLayer):
     def __post_init__(self) -> None:
         if not 0 <= self.momentum < 1:
             raise ValueError(f"momentum must be in [0, 1), not {self.momentum}")
-        if not self.epsilon > 0:
-            raise ValueError(f"epsilon must be positive, not {self.epsilon}")
+        for name in ("epsilon", "multiplier"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be positive, not {getattr(self, name)}")
 
     def parameters(self, shape: Shape) -> dict[str, Shape]:
         return {"scale": shape[-1:], "bias": shape[-1:]}

@@ -1,4 +1,4 @@
-"""The networks of Kabkab's and Sun's papers, and He's ResNet, for any input shape that fits."""
+"""The networks of Kabkab's and Sun's papers, a ResNet and a vision transformer."""
 
 from dataclasses import replace
 from typing import Literal
@@ -20,6 +20,7 @@ from depthjax.architecture.layers import (
     Residual,
 )
 from depthjax.architecture.shapes import MOST_LAYERS, Architecture, Shape
+from depthjax.architecture.transformer import Transformer
 
 RELU = Activation("relu")
 
@@ -84,6 +85,7 @@ def mlp(
     *,
     depth: int = 3,
     units: int = 384,
+    layer_units: int | None = None,
     activation: ActivationName = "relu",
     dropout: float = 0.0,
     bias: bool = True,
@@ -95,7 +97,8 @@ def mlp(
         input_shape: An input's height, width and channels.
         classes: The number of logits.
         depth: The number of weight layers.
-        units: The total of hidden units, shared evenly.
+        units: The total of hidden units, shared evenly, so that deeper networks are narrower.
+        layer_units: If given, every hidden layer has this many units, and `units` is not used.
         activation: The hidden units' activation function.
         dropout: The rate after each hidden layer.
         bias: Whether the layers have biases.
@@ -110,6 +113,7 @@ def mlp(
     """
     _check_depth(depth)
     hidden = depth - 1
+    units = units if layer_units is None else hidden * layer_units
     if not 0 <= hidden <= units:
         raise ValueError(f"{units} units cannot be shared among the {hidden} hidden layers")
     layers: list[Layer] = []
@@ -190,7 +194,13 @@ def cifar10_full(input_shape: Shape, classes: int) -> Architecture:
 
 
 def resnet(
-    input_shape: Shape, classes: int, *, depth: int = 20, width: float = 1.0, shortcuts: bool = True
+    input_shape: Shape,
+    classes: int,
+    *,
+    depth: int = 20,
+    width: float = 1.0,
+    shortcuts: bool = True,
+    base_depth: int | None = None,
 ) -> Architecture:
     """He, Zhang, Ren and Sun's network for CIFAR-10.
 
@@ -200,6 +210,7 @@ def resnet(
         depth: The number of weight layers, 6n + 2 for n blocks in each of three stages.
         width: Scales the stages' 16, 32 and 64 channels.
         shortcuts: False gives their plain network, which has the same weights.
+        base_depth: If given, each residual branch is multiplied by base_depth/depth.
 
     Returns:
         The description, from which `depthjax.nn.Network` makes a module.
@@ -216,16 +227,57 @@ def resnet(
         raise ValueError(f"width must be positive, not {width}")
     _check_depth(depth)
 
-    def normalised(features: int, stride: int = 1) -> tuple[Layer, Layer]:
+    def normalised(features: int, stride: int = 1, times: float = 1.0) -> tuple[Layer, Layer]:
         scaled = max(1, round(features * width))
-        return Conv(scaled, 3, stride, padding=1, bias=False, init="he"), BatchNorm()
+        conv = Conv(scaled, 3, stride, padding=1, bias=False, init="he")
+        return conv, BatchNorm(multiplier=times)
 
+    scale = branch_scale(depth, base_depth) if shortcuts else 1.0
     layers: list[Layer] = [*normalised(16), RELU]
     for features, stride in ((16, 1), (32, 2), (64, 2)):
         for block in range(depth // 6):
-            body = (*normalised(features, 1 if block else stride), RELU, *normalised(features))
+            first = normalised(features, 1 if block else stride)
+            body = (*first, RELU, *normalised(features, times=scale))
             layers += [Residual(body), RELU] if shortcuts else [*body, RELU]
     return Architecture((*layers, GlobalPool(), Dense(classes, init="he")), input_shape)
+
+
+def vit(
+    input_shape: Shape,
+    classes: int,
+    *,
+    depth: int = 4,
+    units: int = 64,
+    heads: int = 4,
+    patch: int = 4,
+    base_depth: int | None = None,
+) -> Transformer:
+    """A small vision transformer.
+
+    Args:
+        input_shape: The images' height, width and channels.
+        classes: The number of logits.
+        depth: The number of blocks, each with attention and then a perceptron.
+        units: The width of each token. The perceptrons are four times as wide.
+        heads: The number of attention heads, which share the units.
+        patch: The side of the square of pixels that becomes one token.
+        base_depth: If given, each residual branch is multiplied by base_depth/depth.
+
+    Returns:
+        The description, from which `depthjax.nn.VisionTransformer` makes a module.
+
+    Examples:
+        >>> vit((32, 32, 3), 10, depth=8, base_depth=2).branch_scale
+        0.25
+    """
+    _check_depth(depth)
+    scale = branch_scale(depth, base_depth)
+    return Transformer(tuple(input_shape), classes, depth, units, heads, patch, scale)
+
+
+def branch_scale(depth: int, base_depth: int | None) -> float:
+    """Return the factor on each residual branch (Dey and others 2025)."""
+    return 1.0 if base_depth is None else base_depth / depth
 
 
 def _check_depth(depth: int) -> None:

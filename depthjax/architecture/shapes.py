@@ -133,6 +133,11 @@ class Architecture:
         return tuple(placed for placed in self.placed if isinstance(placed.layer, Weighted))
 
     @property
+    def on_branches(self) -> list[str]:
+        """The names of the layers on residual branches."""
+        return [inner.name for placed in self.placed for inner in placed.body]
+
+    @property
     def ingredients(self) -> set[Ingredient]:
         return {name for placed in self.placed for name in placed.layer.traits.ingredients}
 

@@ -48,8 +48,9 @@ class Affine:
             return kernel, bias
         assert isinstance(self.norm.layer, BatchNorm)
         norm, running = (variables[name][self.norm.name] for name in ("params", "batch_stats"))
-        learned = norm["scale"], norm["bias"], running["mean"], running["var"]
-        return fold_batch_norm(kernel, bias, *learned, self.norm.layer.epsilon)
+        scale, shift = (self.norm.layer.multiplier * norm[name] for name in ("scale", "bias"))
+        moments = running["mean"], running["var"]
+        return fold_batch_norm(kernel, bias, scale, shift, *moments, self.norm.layer.epsilon)
 
 
 def affine_layers(architecture: Architecture) -> dict[str, Affine]:

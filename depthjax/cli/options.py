@@ -23,7 +23,7 @@ ImageSize = Annotated[str | None, Option(metavar="HxW", help="Resize images, as 
 Grey = Annotated[bool | None, Option("--grey/--colour", help="Convert images.")]
 Features = Annotated[
     str | None,
-    Option(metavar="resnet18", help="Use its frozen features. Or a folder of its weights."),
+    Option(metavar="NETWORK", help="Use frozen features: resnet18, dinov2 or a folder of weights."),
 ]
 
 

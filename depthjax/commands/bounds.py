@@ -58,7 +58,7 @@ def tabulate(config: Config, options: Options, figure: Path | None) -> dict[str,
         if architecture and job.size >= largest.get(architecture, job).size:
             largest[architecture] = job
     if not largest:
-        raise InputError("model.name: bounds need a preset or listed layers, not your own module.")
+        raise InputError("model.name: the bounds cover neither vit nor your own module.")
     networks = [_NetworkBounds(job, options) for job in largest.values()]
     labels = [job.cell.labels for job in largest.values()]
     varied = [key for key in labels[0] if len({repr(found[key]) for found in labels}) > 1]

@@ -11,6 +11,7 @@ from pydantic import create_model
 
 from depthjax.architecture import layers, presets
 from depthjax.architecture.shapes import Architecture, Shape
+from depthjax.architecture.transformer import Transformer
 from depthjax.config import keys, schema
 from depthjax.errors import InputError, suggest
 
@@ -34,19 +35,25 @@ def custom(
     return from_tables([*(layers or []), output], input_shape, {"init": init})
 
 
-PRESETS: dict[str, Callable[..., Architecture]] = {
+PRESETS: dict[str, Callable[..., Architecture | Transformer]] = {
     "lcn": presets.lcn,
     "mlp": presets.mlp,
     "lenet": presets.lenet,
     "cifar10_quick": presets.cifar10_quick,
     "cifar10_full": presets.cifar10_full,
     "resnet": presets.resnet,
+    "vit": presets.vit,
     "custom": custom,
 }
 
 
 def is_preset(model: schema.Model) -> bool:
     return isinstance(model.name, str) and model.name in PRESETS
+
+
+def has_layers(model: schema.Model) -> bool:
+    """Return whether the model is a list of depthjax's layers, which is what the bounds cover."""
+    return is_preset(model) and model.name != "vit"
 
 
 def missing_defaults(model: schema.Model) -> dict[str, Any]:
@@ -72,8 +79,8 @@ def defaults(model: schema.Model) -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
-def describe(model: schema.Model, input_shape: Shape, classes: int) -> Architecture:
-    """Return a preset's architecture for inputs of this shape."""
+def describe(model: schema.Model, input_shape: Shape, classes: int) -> Architecture | Transformer:
+    """Return a preset's description for inputs of this shape."""
     options = {key: getattr(model, key) for key in defaults(model)}
     try:
         return PRESETS[str(model.name)](input_shape, classes, **options)

@@ -34,6 +34,16 @@ RECIPES: dict[str, dict[str, Any]] = {
         "train.schedule": "step",
         "train.milestones": [32 / 64, 48 / 64],
     },
+    "vit": {
+        "data.preprocess": ["standardize"],
+        "train.optimizer": "adamw",
+        "train.steps": 4_000,
+        "train.learning_rate": 2e-3,
+        "train.weight_decay": 0.05,
+        "train.decay": "kernels",
+        "train.schedule": "cosine",
+        "train.warmup": 0.1,
+    },
     "lcn": {
         "data.preprocess": ["equalize", "center"],
         "model.scale": 255 / 64,

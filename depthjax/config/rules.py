@@ -18,8 +18,8 @@ def check(settings: Settings) -> None:
         raise InputError("train.optimizer_args needs a function as train.optimizer.")
     if train.schedule == "exponential" and (train.rate_factor or 0) > 1:
         raise InputError("train.rate_factor is over 1, so the rate would grow.")
-    if loss.rademacher and not models.is_preset(model):
-        raise InputError("loss.rademacher needs a preset or listed layers, not your own module.")
+    if loss.rademacher and not models.has_layers(model):
+        raise InputError("loss.rademacher covers neither vit nor your own module.")
     if loss.label_smoothing and loss.base is not None:
         raise InputError("loss.label_smoothing applies to cross-entropy, not to your loss.base.")
     if data.weights and not data.features:

@@ -82,6 +82,7 @@ class Source(Table):
         None
     )
     max_per_group: Count | None = None
+    max_examples: Count | dict[Literal["train", "validation", "test"], Count] | None = None
     crop: Annotated[list[Natural] | None, Listed] = None
     pad: Natural = 0
 
@@ -97,7 +98,7 @@ class Data(Source):
     balance: bool = False
     imbalance: Annotated[float, Field(ge=1), BeforeValidator(_plain)] = 1.0
     label_noise: Fraction = 0.0
-    features: Annotated[Literal["resnet18"], Lower] | None = None
+    features: Annotated[Literal["resnet18", "dinov2"], Lower] | None = None
     weights: Annotated[str | None, BeforeValidator(_path)] = None
     image_size: Annotated[list[Count] | None, BeforeValidator(_sides)] = None
     grey: bool | None = None
@@ -127,6 +128,10 @@ class Model(Table):
     depth: Count | None = None
     width: Positive | None = None
     units: Count | None = None
+    layer_units: Count | None = None
+    heads: Count | None = None
+    patch: Count | None = None
+    base_depth: Count | None = None
     dropout: Fraction | None = None
     activation: Annotated[Literal["relu", "tanh", "sigmoid", "arctan"], Lower] | None = None
     bias: bool | None = None

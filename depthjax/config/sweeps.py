@@ -17,7 +17,7 @@ from depthjax.config.unused import AT_END_OF_RANGE, unused_keys
 from depthjax.errors import InputError
 
 _CHOOSE_EXAMPLES = (
-    *("source", "label", "group", "classes", "max_per_group", "imbalance"),
+    *("source", "label", "group", "classes", "max_per_group", "max_examples", "imbalance"),
     *("test_on", "validation", "holdout", "hold_by", "folds"),
 )
 

@@ -6,7 +6,8 @@ from depthjax.config.schema import OPTIMIZERS, Settings
 
 _SCHEDULE = ("learning_rate", "schedule", "rate_factor", "power", "milestones", "warmup")
 _OPTIMIZER = ("momentum", "weight_decay", "decay")
-_HIDDEN = ("model.units", "model.activation", "model.dropout")  # of an mlp's hidden layers
+# The keys of an mlp's hidden layers.
+_HIDDEN = ("model.units", "model.layer_units", "model.activation", "model.dropout")
 
 # These lose their effect at one end of another key's range. Their cells keep their labels there,
 # so that each curve against the other key starts from that end.
@@ -24,6 +25,10 @@ def _causes(settings: Settings) -> Iterator[tuple[str, list[str]]]:
         yield "data.folds", ["data.holdout"]
     if model.name == "mlp" and model.depth == 1:
         yield "model.depth", list(_HIDDEN)
+    if model.layer_units:
+        yield "model.layer_units", ["model.units"]
+    if model.shortcuts is False:
+        yield "model.shortcuts", ["model.base_depth"]
     if loss.penalty == "none":
         yield "loss.penalty", ["loss.weight"]
     if loss.weight == 0:

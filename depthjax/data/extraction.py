@@ -20,6 +20,7 @@ class Extractor(NamedTuple):
 
     name: str
     function: Callable[[np.ndarray], Any]
+    keeps_proportions: bool = False  # how its images are resized; see `Geometry`
 
 
 def extract(

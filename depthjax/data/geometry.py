@@ -17,12 +17,17 @@ FULL_WINDOW = 0, 65535
 
 @dataclass(frozen=True)
 class Geometry:
-    """What to do to every image of a set. Sizes are (height, width); None means no change."""
+    """What to do to every image of a set. Sizes are (height, width); None means no change.
+
+    With `keeps_proportions`, an image is not stretched to `size`. It is resized bicubically until
+    it covers that size, and its centre is kept.
+    """
 
     crop: Box | None = None
     pad: int = 0
     size: tuple[int, int] | None = None
     grey: bool | None = None
+    keeps_proportions: bool = False
 
     @staticmethod
     def checked(crop: Any, pad: int, size: Any, grey: bool | None) -> "Geometry":
@@ -52,6 +57,8 @@ class Geometry:
         if self.pad:
             image = ImageOps.expand(image, self.pad)
         if self.size and self.size != (image.height, image.width):
+            if self.keeps_proportions:
+                return ImageOps.fit(image, self.size[::-1], Image.Resampling.BICUBIC)
             image = image.resize(self.size[::-1], Image.Resampling.BILINEAR)
         return image
 

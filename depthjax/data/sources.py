@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from depthjax import host
-from depthjax.data import extraction, labels
-from depthjax.data.dataset import Column, ColumnSchema, Dataset, Split, with_splits
+from depthjax.data import extraction, labels, sampling
+from depthjax.data.dataset import Column, ColumnSchema, Dataset, with_splits
 from depthjax.data.extraction import Extractor
 from depthjax.data.geometry import Geometry, Window, reshape
 from depthjax.data.inputs import as_declared
@@ -40,6 +40,7 @@ def load(
     inputs: str | None = None,
     classes: labels.ClassChoice | None = None,
     max_per_group: int | None = None,
+    max_examples: int | Mapping[str, int] | None = None,
     crop: Sequence[int] | None = None,
     pad: int = 0,
     image_size: int | Sequence[int] | None = None,
@@ -65,6 +66,8 @@ def load(
         inputs: "images", "vectors", "table" or "tokens". It is inferred by default.
         classes: The labels to keep, or a mapping from new classes to the labels they merge.
         max_per_group: Keep at most this many examples of each group, always the same ones.
+        max_examples: Read only a fixed random sample of this many examples of each split, or of
+            the splits in a mapping such as `{"train": 2000}`. The others are never decoded.
         crop: (left, top, right, bottom) in pixels, applied first.
         pad: Black pixels to add on every side, after cropping.
         image_size: (height, width), or one side, to resize to last.
@@ -97,6 +100,7 @@ def load(
         like=like if isinstance(like, ColumnSchema) else ColumnSchema(tuple(like or ())),
     )
     geometry, source = Geometry.checked(crop, pad, image_size, grey), locate(source, Path())
+    geometry = replace(geometry, keeps_proportions=bool(through and through.keeps_proportions))
     try:
         found = _read(source, options)
         if classes and not labelled:  # the source may have few of them, or none
@@ -104,15 +108,17 @@ def load(
         if isinstance(found, Catalogue):
             kept = labels.class_map(classes, found.classes) if classes else found.classes
             entries = [entry for entry in found.entries if entry.label in kept or not entry.label]
-            dataset = decode(replace(found, entries=entries), geometry, options, through)
+            found = sampling.sample_of_files(replace(found, entries=entries), max_examples)
+            dataset = decode(found, geometry, options, through)
             dataset = as_declared(labels.choose(dataset, classes), inputs)
         else:
             dataset = as_declared(labels.choose(found, classes), inputs)
+            dataset = sampling.sample_of_dataset(dataset, max_examples)
             dataset = _reshaped(dataset, geometry, options.limit, through)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or source}: {error.strerror}.") from None
     if max_per_group is not None and (labelled or dataset.train.groups is not None):
-        dataset = _capped(dataset, max_per_group)
+        dataset = sampling.capped_by_group(dataset, max_per_group)
     return replace(dataset, kind="vectors") if through else dataset
 
 
@@ -205,18 +211,3 @@ def _reshaped(
     _, height, width, channels = dataset.train.images.shape
     found_shape = (*replace(geometry, size=None).size_of(height, width), channels)
     return with_splits(replace(dataset, found_shape=found_shape), splits)
-
-
-def _capped(dataset: Dataset, most: int) -> Dataset:
-    def cap(split: Split) -> Split:
-        if split.groups is None or most < 1:
-            raise InputError("max_per_group must be at least 1, and needs a source with groups.")
-        order = np.random.RandomState(0).permutation(len(split))
-        order = order[np.argsort(split.groups[order], kind="stable")]
-        rank = np.arange(len(split)) - np.searchsorted(split.groups[order], split.groups[order])
-        return split.take(np.sort(order[rank < most]))
-
-    splits = {name: cap(split) for name, split in dataset.splits.items()}
-    dropped = sum(map(len, dataset.splits.values())) - sum(map(len, splits.values()))
-    note = f"max_per_group = {most} left out {dropped:,} examples"
-    return with_splits(replace(dataset, notes=(*dataset.notes, note)), splits)

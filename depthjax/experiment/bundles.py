@@ -42,7 +42,7 @@ class ModelBundle:
     """A training step, with its count of parameters and the bytes that one seed needs.
 
     Attributes:
-        architecture: The network, or None for a user's own module.
+        architecture: The network, or None for a transformer or a user's own module.
         code: The digests of the user's model, loss and optimiser.
     """
 
@@ -81,8 +81,9 @@ class Builder:
         train, code = method.train, {}
         architecture, loss, optimizer = None, UserFunction(losses.cross_entropy, {}), None
         if models.is_preset(settings.model):
-            architecture = models.describe(settings.model, spec.shape, classes)
-            model = described_model(architecture, self._lowering, train)
+            described = models.describe(settings.model, spec.shape, classes)
+            model = described_model(described, self._lowering, train)
+            architecture = described if isinstance(described, Architecture) else None
         else:
             inputs = spec.kind, spec.shape, train.batch_size, train.precision
             key = _as_key(dict(settings.model), inputs)
@@ -108,7 +109,7 @@ class Builder:
             [type(method).__name__, method.compiled_options, optimizer and optimizer.compiled_args],
             [settings.loss.base, loss.compiled_args, settings.loss.rademacher > 0],
             _is_geometric(settings.loss),
-            settings.data.augment,
+            [settings.data.augment, settings.model.base_depth],
         )
         parts = _Parts(model, key, settings, spec, architecture, loss, optimizer)
         with user_code.importing_from(self._base) if code else contextlib.nullcontext():
@@ -199,6 +200,15 @@ def _is_geometric(loss: Loss) -> bool:
     return loss.penalty == "geometric" and loss.weight > 0
 
 
+def _branch_factors(parts: _Parts) -> dict[str, float]:
+    """Return, for each layer on a scaled residual branch, the inverse of that scale."""
+    model = parts.settings.model
+    if not (model.depth and model.base_depth):
+        return {}
+    on_branches = models.describe(model, parts.spec.shape, parts.model.classes).on_branches
+    return dict.fromkeys(on_branches, model.depth / model.base_depth)
+
+
 def _build_step(parts: _Parts) -> tuple[TrainStep, int]:
     """Return the training step, and the bytes that one seed of it needs."""
     settings, method = parts.settings, methods.method_for(parts.settings)
@@ -210,11 +220,14 @@ def _build_step(parts: _Parts) -> tuple[TrainStep, int]:
             raise InputError(f"loss.rademacher: the bound does not apply, as {error}.") from None
     if (is_geometric := _is_geometric(settings.loss)) and parts.spec.kind == "tokens":
         raise InputError('loss.penalty = "geometric" needs real-valued inputs, not token ids.')
+    optimizer = functools.partial(
+        recipe.optimizer, method.train, parts.architecture, parts.optimizer, _branch_factors(parts)
+    )
     plain = TrainStep(
         parts.model,
         method.train.batch_size,
         recipe.Penalised(parts.loss, tuple(settings.data.augment), regularised, is_geometric),
-        functools.partial(recipe.optimizer, method.train, parts.architecture, parts.optimizer),
+        optimizer,
         constrain=functools.partial(optimizers.limit_units, limit=method.train.l1_limit),
     )
     train_step, zeros = method.objective(plain), np.zeros(parts.spec.shape, np.float32)

@@ -11,12 +11,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from depthjax.architecture.shapes import Architecture
+from depthjax.architecture.transformer import Transformer
 from depthjax.config.schema import Settings, Train
 from depthjax.data.inputs import InputSpec
 from depthjax.data.preprocess import Scaling
 from depthjax.errors import InputError
 from depthjax.nn.lowering import Lowering
 from depthjax.nn.network import Network
+from depthjax.nn.transformer import VisionTransformer
 from depthjax.store import weights
 from depthjax.store.records import Record
 from depthjax.training import adapters
@@ -34,8 +36,13 @@ def scaled(images: Array, scaling: Scaling) -> Array:
     return (pixels - scaling.offset[None]) * scaling.factor[None]
 
 
-def described_model(architecture: Architecture, lowering: Lowering, train: Train) -> Classifier:
+def described_model(
+    architecture: Architecture | Transformer, lowering: Lowering, train: Train
+) -> Classifier:
     """Return the classifier for a preset or listed layers."""
+    if isinstance(architecture, Transformer):
+        batch = jax.ShapeDtypeStruct((train.batch_size, *architecture.input_shape), jnp.float32)
+        return _shared(VisionTransformer(architecture), batch, scaled, train.precision)
     # Only small dense networks are evaluated in larger batches than they are trained in.
     is_flat = all(len(placed.output) == 1 for placed in architecture.placed)
     is_small = is_flat and math.prod(architecture.input_shape) < 2**14

@@ -152,12 +152,28 @@ def follows_length(train: Train) -> bool:
 
 
 def optimizer(
-    train: Train, architecture: Architecture | None, own: UserFunction | None, values: Values
+    train: Train,
+    architecture: Architecture | None,
+    own: UserFunction | None,
+    branch_factors: dict[str, float],
+    values: Values,
 ) -> optax.GradientTransformation:
-    """Return the named optimiser, or else the user's `own`.
+    """Return the user's `own` optimiser, or else the named one.
 
-    Weight decay is added to the gradient, except by AdamW.
+    A residual branch that is divided by m has gradients that are m times smaller. The named
+    optimisers multiply them by m again, which `branch_factors` gives for each layer. For Adam that
+    equals dividing ε by m. Under SGD, the branches of a deep network would otherwise stop learning.
     """
+    if own:
+        return own.given(values.optimizer_args)(learning_rate=schedule(train, values.rate))
+    named = _named_optimizer(train, architecture, values)
+    return optax.chain(optimizers.scale_layers(branch_factors), named) if branch_factors else named
+
+
+def _named_optimizer(
+    train: Train, architecture: Architecture | None, values: Values
+) -> optax.GradientTransformation:
+    """Return one of depthjax's optimisers. All but AdamW add weight decay to the gradient."""
     rates, mask = schedule(train, values.rate), _kernels if train.decay == "kernels" else None
     decay = optax.add_decayed_weights(values.weight_decay, mask)
     adam = optimizers.scale_by_adam(values.momentum, values.one_minus_momentum)
@@ -172,10 +188,7 @@ def optimizer(
         case "adam":
             decay = optimizers.add_decayed_weights(values.weight_decay, mask)
             return optax.chain(decay, adam, optax.scale_by_learning_rate(rates))
-        case "adamw":
-            return optax.chain(adam, decay, optax.scale_by_learning_rate(rates))
-    assert own
-    return own.given(values.optimizer_args)(learning_rate=rates)
+    return optax.chain(adam, decay, optax.scale_by_learning_rate(rates))
 
 
 def steps_for(epochs: float, size: int, batch_size: int) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from depthjax import host
-from depthjax.config import user_code
+from depthjax.config import models, user_code
 from depthjax.config.schema import Data
 from depthjax.errors import InputError, in_words
 from depthjax.experiment import probes
@@ -75,6 +75,9 @@ class Reloader:
             return model
         if architecture := weights.architecture(record):
             return described_model(architecture, default_lowering(), train)
+        if models.is_preset(table := record.settings.model):  # a transformer
+            sizes = models.describe(table, record.preprocessor.spec.shape, len(record.classes))
+            return described_model(sizes, default_lowering(), train)
         if ":" not in name:
             raise InputError(f"This run's model was the callable {name}; pass it as `module`.")
         failures = []

@@ -148,9 +148,9 @@ class Trained:
         else:
             array = preprocessor.windowed(np.asarray(images))
             if data.features and not preprocessor.has_shape_of_features(array):
-                options = self._loading
-                geometry = Geometry(size=tuple(options["image_size"]), grey=options["grey"])
-                array = extraction.of_batch(array, geometry, options["through"])
+                size, grey, by = (self._loading[key] for key in ("image_size", "grey", "through"))
+                geometry = Geometry(None, 0, tuple(size), grey, by.keeps_proportions)
+                array = extraction.of_batch(array, geometry, by)
             array, notes = preprocessor.apply_to_array(array, "images")
         for note in notes:
             host.console.print(note)

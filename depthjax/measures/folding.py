@@ -26,6 +26,7 @@ class _Norm(NamedTuple):
     name: Name
     epsilon: float
     source: Name | None  # the linear layer that feeds this norm and nothing else
+    multiplier: float = 1.0
 
 
 def fold(net: StaticModule, variables: Variables) -> tuple[Named, Callable[[Named], Variables]]:
@@ -51,7 +52,7 @@ def fold(net: StaticModule, variables: Variables) -> tuple[Named, Callable[[Name
         raise NotApplicable(
             "it keeps batch statistics outside Linen's BatchNorm, so cannot be folded"
         )
-    for name, epsilon, source in norms:
+    for name, epsilon, source, multiplier in norms:
         mean, var = (arrays["batch_stats", *name, key] for key in ("mean", "var"))
         if var.ndim != 1 or not (source or (*name, "scale") in weights):
             raise NotApplicable(f"its batch norm {'/'.join(name)} cannot be folded")
@@ -60,20 +61,21 @@ def fold(net: StaticModule, variables: Variables) -> tuple[Named, Callable[[Name
         kernel = weights[scaled] if source else jnp.ones_like(var)
         bias = weights.pop((*source, "bias"), 0) if source else 0
         weights[scaled], weights[*name, "bias"] = fold_batch_norm(
-            kernel, bias, scale, shift, mean, var, epsilon
+            kernel, bias, multiplier * scale, multiplier * shift, mean, var, epsilon
         )
 
     def unfold(weights: Named) -> Variables:
         new = {("params", *name): array for name, array in weights.items()}
-        for name, epsilon, source in norms:
-            bias = weights[*name, "bias"]
+        for name, epsilon, source, multiplier in norms:
+            bias = new["params", *name, "bias"] = weights[*name, "bias"] / multiplier
             one, zero = jnp.ones_like(bias), jnp.zeros_like(bias)
             new["batch_stats", *name, "var"] = one - epsilon
             new["batch_stats", *name, "mean"] = zero
             if ("params", *name, "bias") not in arrays:
                 new["batch_stats", *name, "mean"] = -bias / weights.get((*name, "scale"), 1)
+            new["params", *name, "scale"] = weights.get((*name, "scale"), one) / multiplier
             if source:
-                new |= {("params", *name, "scale"): one, ("params", *source, "bias"): zero}
+                new["params", *source, "bias"] = zero
         return jax.tree.unflatten(structure, [new.get(name, old) for name, old in arrays.items()])
 
     return weights, unfold
@@ -122,7 +124,8 @@ def _norms_of_architecture(path: tuple[Placed, ...]) -> Iterator[_Norm]:
             is_linear = isinstance(before.layer, Weighted) and not isinstance(
                 before.layer, FilterBank
             )
-            yield _Norm((placed.name,), placed.layer.epsilon, (before.name,) if is_linear else None)
+            source = (before.name,) if is_linear else None
+            yield _Norm((placed.name,), placed.layer.epsilon, source, placed.layer.multiplier)
 
 
 def _norms_by_tracing(net: StaticModule, variables: Variables) -> list[_Norm]:

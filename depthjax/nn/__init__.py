@@ -4,5 +4,12 @@ from depthjax.nn.loss import MarginLoss
 from depthjax.nn.network import Network
 from depthjax.nn.normalisation import local_contrast_norm
 from depthjax.nn.primitives import conv_general_dilated
+from depthjax.nn.transformer import VisionTransformer
 
-__all__ = ["MarginLoss", "Network", "conv_general_dilated", "local_contrast_norm"]
+__all__ = [
+    "MarginLoss",
+    "Network",
+    "VisionTransformer",
+    "conv_general_dilated",
+    "local_contrast_norm",
+]

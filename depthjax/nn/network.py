@@ -45,8 +45,9 @@ def add_layer(placed: Placed, weights: Weights, x: Deferred) -> Deferred:
             y = jnp.tanh(x.array())
             y = per_channel(weights["gain"], y).astype(y.dtype) * y
         case layers.BatchNorm():
-            scale = weights["scale"] * jax.lax.rsqrt(weights["var"] + layer.epsilon)
-            arrays = {"centre": weights["mean"], "scale": scale, "offset": weights["bias"]}
+            scale, offset = (layer.multiplier * weights[name] for name in ("scale", "bias"))
+            scale *= jax.lax.rsqrt(weights["var"] + layer.epsilon)
+            arrays = {"centre": weights["mean"], "scale": scale, "offset": offset}
             return x.then(deferred.AFFINE, arrays)
         case layers.Activation() if layer.name == "relu":
             return x.then(deferred.RELU, has_relu=True)

@@ -68,7 +68,7 @@ class Record(Stored):
     classes: tuple[str, ...]
     input_shape: tuple[int, ...]
     preprocessor: Preprocessor
-    layers: list[dict[str, Any]] | None  # None for a user's own module
+    layers: list[dict[str, Any]] | None  # None for vit or a user's own module
     parameters: int
     grouped: bool
     status: Status

@@ -45,12 +45,12 @@ def _name(path: Any) -> str:
 
 
 def described(record: Record) -> Architecture:
-    """Return the run's architecture, or raise NotApplicable if it trained a user's module."""
+    """Return the run's architecture, or raise NotApplicable for vit or a user's module."""
     if not (found := architecture(record)):
-        raise NotApplicable("it needs a preset or listed layers, not your own module")
+        raise NotApplicable("it covers neither vit nor your own module")
     return found
 
 
 def architecture(record: Record) -> Architecture | None:
-    """Return the network that was trained, or None for a user's own module."""
+    """Return the network that was trained, or None for vit or a user's own module."""
     return from_tables(record.layers, record.input_shape) if record.layers else None

@@ -224,6 +224,15 @@ def caffe_sgd(
     )
 
 
+def scale_layers(factors: dict[str, float]) -> optax.GradientTransformation:
+    """Return the transformation that multiplies the gradients of the named layers."""
+
+    def scale(path: Any, gradient: Array) -> Array:
+        return factors.get(path[0].key, 1.0) * gradient
+
+    return optax.stateless(lambda gradients, _: jax.tree.map_with_path(scale, gradients))
+
+
 def limit_units(params: Params, limit: float | None) -> Params:
     """Apply Sun's limit: project each unit's weights, in every `kernel`, onto an ℓ₁ ball."""
 

@@ -169,6 +169,6 @@ def test_weight_decay_can_spare_biases_and_normalisation(name, decay):
     params = {"kernel": np.ones((2, 2), "f4"), "scale": np.ones(2, "f4")}
     train = {"optimizer": name, "weight_decay": 0.1, "decay": decay}
     settings = read_config(tiny(train=train)).cells[0].settings
-    rule = recipe.optimizer(settings.train, None, None, recipe.values(settings, np.ones(1), 1))
+    rule = recipe.optimizer(settings.train, None, None, {}, recipe.values(settings, np.ones(1), 1))
     updates, _ = rule.update(jax.tree.map(np.zeros_like, params), rule.init(params), params)
     assert updates["kernel"].max() < 0 and (updates["scale"].max() < 0) == (decay == "all")

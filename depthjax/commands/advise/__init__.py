@@ -61,7 +61,7 @@ def advise(
         budget: The most minutes to train for. Loading and features come on top. The same call
             goes on from where it stopped.
         model: Whatever `model.name` takes: a preset, "module:function" or a callable.
-        features: "resnet18", or a folder of its weights, to train on frozen features.
+        features: "resnet18", "dinov2" or a folder of weights, to train on frozen features.
         depths: Those to compare; by default three that suit the model and the data. A model of
             your own gets each as its argument `depth`.
         seeds: The runs at each depth and size.

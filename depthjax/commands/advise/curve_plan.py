@@ -27,13 +27,14 @@ from depthjax.experiment.plan import dataset_cache_for
 _WIDEST_IMAGE = 32
 _MIN_TRAINING_SIZE = 20
 _MIN_FOR_CONTENT_SPLIT = 40  # with fewer examples or groups, it might hold out none
-_DEPTHS = {"mlp": [2, 3, 5], "lcn": [3, 4, 5], "resnet": [8, 14, 20]}
+_DEPTHS = {"mlp": [2, 3, 5], "lcn": [3, 4, 5], "resnet": [8, 14, 20], "vit": [1, 2, 4]}
 _DEPTHS_ON_VECTORS = [1, 2, 3]
-_IMAGE_SIDES = {"lcn": 64, "lenet": 28, "cifar10_quick": 32, "cifar10_full": 32}
+_IMAGE_SIDES = {"lcn": 64, "lenet": 28, "cifar10_quick": 32, "cifar10_full": 32, "vit": 32}
 _SMALL_RECIPES: dict[str, keys.Flat] = {
     "mlp": {"model.units": 256, "data.preprocess": ["standardize"]},
     "lcn": {"model.width": 0.125},
     "resnet": {"model.width": 0.25, "train.batch_size": 32},
+    "vit": {"model.units": 32, "model.patch": 8},
 }
 _SET_BY_ADVISE = {"data.size", "data.beta", "data.folds", "model.depth", "cases", "sweep", "tune"}
 
@@ -176,7 +177,7 @@ def _resizing(name: str, data: Data, config: Config, cache: DatasetCache) -> key
     size = [max(1, round(side * _WIDEST_IMAGE / max(found))) for side in found]
     host.console.print(
         f"To save time, images are shrunk to {size[0]}×{size[1]} pixels. On photographs, "
-        "--features resnet18 mostly needs far fewer examples."
+        "--features dinov2 or resnet18 mostly needs far fewer examples."
     )
     return {"data.image_size": size}
 

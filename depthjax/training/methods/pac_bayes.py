@@ -50,10 +50,8 @@ class PacBayes(Method):
         return self.options.model_dump()
 
     def check(self) -> None:
-        if not models.is_preset(self.settings.model):
-            raise InputError(
-                "train.pac_bayes needs a preset or listed layers, not your own module."
-            )
+        if not models.has_layers(self.settings.model):
+            raise InputError("train.pac_bayes covers neither vit nor your own module.")
         if self.options.delta + self.options.delta_mc >= 1:
             raise InputError("train.pac_bayes.delta and delta_mc must sum to less than 1.")
         if not self.options.prior_fraction and set(self.settings.data.preprocess) - {"equalize"}:
