@@ -11,6 +11,7 @@ from .commands.advise import advise as advise
 from .commands.certify import certify as certify
 from .commands.compare import compare as compare
 from .commands.compare.curves import compare_curves as compare_curves
+from .commands.layers import layers as layers
 from .commands.load_report import load_report as load_report
 from .commands.measure import measure as measure
 from .commands.predict import predict as predict

@@ -82,13 +82,22 @@ def real_data():
     return Path(os.environ["DEPTHJAX_DATA"])
 
 
-@pytest.fixture(scope="session")
-def backbone():
-    """Set up before a test's sockets are closed, so it may download the weights."""
+def _downloaded(name):
+    """Session fixtures are set up before a test's sockets are closed, so they may download."""
     try:
-        return pretrained.load("resnet18")
+        return pretrained.load(name)
     except depthjax.InputError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def backbone():
+    return _downloaded("resnet18")
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    return _downloaded("dinov2")
 
 
 @pytest.fixture

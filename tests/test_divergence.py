@@ -7,6 +7,7 @@ from support import as_json
 
 from depthjax.commands import divergence
 from depthjax.divergence import knn_kl
+from depthjax.nn.pretrained import resnet18
 
 KS = (1, 2, 10)
 
@@ -99,12 +100,12 @@ def test_data_options_apply_to_both_sets(cli):
 
 def test_features_stand_in_for_pixels(cli, monkeypatch):
     class Rows:
-        name = "the means of rows"
+        name, network = "the means of rows", resnet18.PUBLICATION
 
         def __call__(self, images):
             return images.mean((2, 3))
 
-    monkeypatch.setattr("depthjax.nn.pretrained.load", lambda source: Rows())
+    monkeypatch.setattr("depthjax.nn.pretrained.load", lambda name, weights: Rows())
     options = "--set", "data.features=resnet18", "--image-size", 5, "--size", 50, "--json"
     assert as_json(cli("divergence", "digits", "digits", *options))["shape"] == [1, 1, 5]
 

@@ -22,6 +22,7 @@ _COMMANDS = (
     "divergence",
     "certify",
     "measure",
+    "layers",
     "advise",
     "predict",
     "check",

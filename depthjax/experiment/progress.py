@@ -17,6 +17,7 @@ from depthjax.store import files
 
 _LINE_SECONDS = 10
 _RECENT = 50  # the batches whose loss and error are shown
+_STEPS_FOR_PACE = 100  # before these, the time so far is mostly that of compiling
 
 Points = list[dict[str, Any]]  # of learning curves, each with its step, split, error and loss
 
@@ -94,10 +95,12 @@ class Progress:
 
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()
-        done = sum(self._steps.values())
-        pace = (self._last_line - self._started) / max(done - self._earlier, 1)
-        left = datetime.timedelta(seconds=round(pace * (sum(self._limits.values()) - done)))
-        host.console.print(f"[{self._count()}, {left} left] {text}")
+        done, total = sum(self._steps.values()), sum(self._limits.values())
+        status, timed = self._count(), done - self._earlier
+        if timed >= min(_STEPS_FOR_PACE, max(total - self._earlier, 1)):
+            seconds = (self._last_line - self._started) / timed * (total - done)
+            status += f", {datetime.timedelta(seconds=round(seconds))} left"
+        host.console.print(f"[{status}] {text}")
 
 
 class TensorBoardLogger:

@@ -32,6 +32,7 @@ class Reloader:
         self.folder, self._source = folder, source
         self._cache_for = functools.cache(lambda base: DatasetCache({}, base))
         self._models: dict[tuple, Classifier] = {}
+        self._test_sets: dict[tuple[str, str], Subset] = {}
 
     def part(self, record: Record, split: str) -> Subset:
         """Return the "train", "validation" or "test" examples, as the run had them."""
@@ -53,6 +54,11 @@ class Reloader:
         """Return the run's own test set or a `test_on` set, if its digest is still `key`."""
         if (own := self.part(record, "test")).key == key:
             return own
+        if (place := (key, record.digests["data"])) not in self._test_sets:
+            self._test_sets[place] = self._other_test_set(record, name, key)
+        return self._test_sets[place]
+
+    def _other_test_set(self, record: Record, name: str, key: str) -> Subset:
         data, failure = self._data(record), "It has changed."
         data = data.model_copy(update={"test_on": [] if name == f"{data.source}:test" else [name]})
         for manifest in self.folder.manifests():

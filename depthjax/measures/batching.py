@@ -57,9 +57,11 @@ def checked_module(module: nn.Module, inputs: Examples, labels: Examples) -> Sta
     return StaticModule(module, inputs.shape[1:])
 
 
-def batches(inputs: Examples, labels: Examples) -> Iterator[tuple[Examples, Examples, np.ndarray]]:
+def batches(
+    inputs: Examples, labels: Examples, size: int = BATCH
+) -> Iterator[tuple[Examples, Examples, np.ndarray]]:
     """Yield inputs, labels and each example's weight in the mean. Padding has a weight of 0."""
-    for start in range(0, len(inputs), BATCH):
-        rows = start + np.arange(BATCH)
+    for start in range(0, len(inputs), size):
+        rows = start + np.arange(size)
         weights = ((rows < len(inputs)) / len(inputs)).astype(float)
         yield inputs[rows % len(inputs)], labels[rows % len(inputs)], weights

@@ -84,16 +84,24 @@ def run_layers(
     images: Array,
     lowering: Lowering | None,
     step: Callable[[Placed, Deferred], Deferred],
+    after: Callable[[Placed, Deferred], Deferred] = lambda placed, x: x,
 ) -> Array:
-    """Take images through an architecture, with `step` adding each layer but the residual sums."""
+    """Take images through an architecture, with `step` adding each layer but the residual sums.
+
+    `after` gets the output of every layer and of every residual block, and may replace it.
+    """
+
+    def advance(placed: Placed, x: Deferred) -> Deferred:
+        return after(placed, step(placed, x))
 
     def join(placed: Placed, body: Deferred, shortcut: Deferred) -> Deferred:
-        return body.then(deferred.SHORTCUT, {"shortcut": add_layer(placed, {}, shortcut).array()})
+        added = add_layer(placed, {}, shortcut).array()
+        return after(placed, body.then(deferred.SHORTCUT, {"shortcut": added}))
 
     if not jnp.issubdtype(images.dtype, jnp.floating):
         images = images.astype(jnp.float32)
     start = Deferred(Operands(jnp.asarray(images)), lowering or default_lowering())
-    return architecture.walk(start, step, join, Deferred.branch).array()
+    return architecture.walk(start, advance, join, Deferred.branch).array()
 
 
 class Network(nn.Module):

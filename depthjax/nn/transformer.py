@@ -1,5 +1,7 @@
 """The Linen module of a vision transformer, for the `vit` preset and for DINOv2's features."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -77,6 +79,9 @@ class Block(nn.Module):
 
 
 def _dense(features: int, name: str, tokens: Array) -> Array:
-    """Apply a dense layer to the tokens as one matrix, whose gradient is twice as fast on a CPU."""
-    rows = jax.lax.collapse(tokens, 0, 2)
-    return nn.Dense(features, name=name)(rows).reshape(*tokens.shape[:2], features)
+    return nn.Dense(features, dot_general=_as_one_matrix, name=name)(tokens)
+
+
+def _as_one_matrix(tokens: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    """Multiply all tokens as the rows of one matrix, whose gradient is twice as fast on a CPU."""
+    return (jax.lax.collapse(tokens, 0, 2) @ kernel).reshape(*tokens.shape[:2], -1)

@@ -10,6 +10,7 @@ import jinja2
 from depthjax.errors import InputError
 from depthjax.report import complexity, result_tables
 from depthjax.report.figures import (
+    by_layer,
     data_factors,
     example_sheets,
     fonts,
@@ -36,7 +37,7 @@ _TEMPLATES = jinja2.Environment(
 # The figures and tables that are always open, by how their names begin. The others are details.
 _MAIN = (
     *("effects", "differences", "comparisons", "shifts"),
-    *("data_needed", "error_by", "grid", "results"),
+    *("data_needed", "error_by", "layers_probe", "grid", "results"),
 )
 
 
@@ -60,6 +61,7 @@ def draw_figures(
         *tuning.figures(results),
         *heatmaps.figures(results),
         *run_curves.figures(results, answer["notices"]),
+        *by_layer.figures(results),
         *measure_scatter.figures(results, measures, answer.get("complexity", [])),
         *example_sheets.figures(sheets, results.manifest.report.width),
     ]

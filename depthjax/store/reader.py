@@ -6,7 +6,16 @@ from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 from depthjax.store.folder import RunFolder
-from depthjax.store.records import Audit, Curves, Failure, Listing, Manifest, Record, TestMetrics
+from depthjax.store.records import (
+    Audit,
+    Curves,
+    Failure,
+    LayerProfile,
+    Listing,
+    Manifest,
+    Record,
+    TestMetrics,
+)
 from depthjax.store.runs import RunStore
 
 T = TypeVar("T")
@@ -74,6 +83,9 @@ class RunReader:
 
     def curves(self, run_id: str) -> Curves | None:
         return self._first(RunStore.curves, run_id)
+
+    def layers(self, run_id: str) -> LayerProfile | None:
+        return self._first(RunStore.layers, run_id)
 
     def failure(self, run_id: str) -> Failure | None:
         return self._first(RunStore.failure, run_id)

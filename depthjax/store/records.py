@@ -190,6 +190,21 @@ class Failure(Stored):
     traceback: str
 
 
+class LayerReading(Stored):
+    """What `depthjax layers` measured at one layer. The probe's errors are by test set."""
+
+    name: str
+    errors: dict[str, float]
+    balanced_errors: dict[str, float]
+    separation: float | None
+    margin: float | None
+
+
+class LayerProfile(Stored):
+    basis: str  # a digest of the options and test sets, with which it would be the same again
+    layers: list[LayerReading]
+
+
 class Listing(Stored):
     """A run's place in a config."""
 

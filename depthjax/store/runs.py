@@ -5,6 +5,7 @@ arrays.npz            weights, scaling, losses and margins; the record has its c
 test-KEY.json         the errors on one test set, where KEY is a digest of its examples
 audit.json            which of its sets hold copies of others
 curves.json           what `train.eval_every` measured
+layers.json           what `depthjax layers` measured
 failure.json          why the last attempt failed
 checkpoint-*, lock    only while the run is unfinished
 """
@@ -20,7 +21,7 @@ from filelock import BaseFileLock, FileLock
 
 from depthjax.errors import InputError, suggest
 from depthjax.store import files, migrations
-from depthjax.store.records import Audit, Curves, Failure, Record, Stored, TestMetrics
+from depthjax.store.records import Audit, Curves, Failure, LayerProfile, Record, Stored, TestMetrics
 
 T = TypeVar("T", bound=Stored)
 _REPAIR = "Run its config again to repair that."
@@ -83,6 +84,11 @@ class RunStore:
     def curves(self, run_id: str) -> Curves | None:
         return self._read(run_id, "curves", Curves)
 
+    def layers(self, run_id: str) -> LayerProfile | None:
+        with contextlib.suppress(files.DamagedError):  # `depthjax layers` computes it again
+            return files.read(self.home(run_id) / "layers.json", LayerProfile)
+        return None
+
     def failure(self, run_id: str) -> Failure | None:
         return self._read(run_id, "failure", Failure)
 
@@ -115,8 +121,9 @@ class RunStore:
 
     def discard(self, run_id: str) -> None:
         """Remove a run's results before it is trained again. Its checkpoints stay."""
-        for pattern in ("record.json", "test-*.json", "curves.json", "measures.json", ".*.partial"):
-            self._remove(run_id, pattern)
+        for name in ("record", "test-*", "curves", "measures", "layers"):
+            self._remove(run_id, f"{name}.json")
+        self._remove(run_id, ".*.partial")
 
     def tidy(self, run_id: str) -> None:
         """Remove what only an unfinished run needs."""

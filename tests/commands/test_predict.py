@@ -270,7 +270,7 @@ def test_a_row_is_known_by_its_values_whatever_rows_and_categories_are_added(tmp
 def weights():
     """Set up before a test's sockets are closed, so it may download them."""
     try:
-        pretrained.load()
+        pretrained.load("resnet18")
     except depthjax.InputError as error:
         pytest.skip(str(error))
 

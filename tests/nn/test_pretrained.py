@@ -1,31 +1,61 @@
 import socket
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
 
+import depthjax
+from depthjax.config.schema import Data
 from depthjax.errors import InputError
+from depthjax.experiment.features import feature_options, feature_settings
 from depthjax.nn import pretrained
+from depthjax.nn.pretrained import checkpoint, resnet18
 
 pytestmark = pytest.mark.usefixtures("optimised")
 
 
 @pytest.fixture
 def tensors(backbone):
-    return safetensors.numpy.load_file(pretrained._locate("resnet18"))
+    return safetensors.numpy.load_file(checkpoint.locate(resnet18.PUBLICATION))
 
 
 def test_the_description_has_the_published_size():
     assert (
-        sum(placed.parameter_count for placed in pretrained.resnet18(224, 224).placed) == 11_689_512
+        sum(placed.parameter_count for placed in resnet18.describe(224, 224).placed) == 11_689_512
     )
 
 
-def test_features_match_pytorchs(backbone):
+def pattern():
     i, j, c = np.indices((224, 224, 3))
-    image = (i * (c + 1) + 2 * j + i * j // 37) % 256
-    features = backbone(image[None].astype(np.uint8))
+    return ((i * (c + 1) + 2 * j + i * j // 37) % 256).astype(np.uint8)
+
+
+def test_dinov2_matches_transformers_and_crops_a_wide_image_at_its_centre(dinov2):
+    """The values are the `pooler_output` of transformers for the pattern."""
+    wide = np.pad(pattern(), ((0, 0), (50, 50), (0, 0)), constant_values=255)
+    options = feature_options(Data(source="digits", features="dinov2"), Path())
+    found = depthjax.data.load(wide[None], labelled=False, **options).train.images.ravel()
+    np.testing.assert_allclose(
+        [len(found), found.sum(), np.linalg.norm(found), *found[:5]],
+        [384, -9.3774, 49.4792, 2.0136, 1.1539, -1.4500, -1.9792, -1.0175],
+        rtol=0,
+        atol=1e-3,
+    )
+    with pytest.raises(InputError, match="multiple of 14, such as 126, not 128"):
+        dinov2(np.zeros((1, 128, 128, 3), np.uint8))
+
+
+def test_a_file_of_weights_says_which_network_it_is(dinov2):
+    path = checkpoint.locate(dinov2.network)
+    assert feature_settings(path)["data.features"] == "dinov2"
+    with pytest.raises(InputError, match="not a ResNet-18"):
+        pretrained.load("resnet18", path)
+
+
+def test_features_match_pytorchs(backbone):
+    features = backbone(pattern()[None])
     assert features.shape == (1, 1, 1, 512) and features.dtype == np.float32
     largest = np.argsort(-features.ravel())[:5]
     assert largest.tolist() == [203, 473, 73, 88, 390]
@@ -57,7 +87,7 @@ def test_an_images_features_depend_on_neither_its_batch_nor_its_form(backbone):
 )
 def test_what_is_no_image_is_refused(images, message):
     with pytest.raises(InputError, match=message):
-        pretrained.Backbone("empty", {})(images)
+        pretrained.Backbone(resnet18.PUBLICATION, "empty", {})(images)
 
 
 def test_a_folders_weights_are_named_by_their_content(backbone, tensors, tmp_path, monkeypatch):
@@ -67,13 +97,17 @@ def test_a_folders_weights_are_named_by_their_content(backbone, tensors, tmp_pat
         tensors | {"bn1.bias": -tensors["bn1.bias"]}, folder / "model.safetensors"
     )
     monkeypatch.setenv("DEPTHJAX_DATA", str(tmp_path))
-    assert pretrained.load(folder).name == pretrained.load().name != backbone.name
+    assert (
+        pretrained.load("resnet18", folder).name
+        == pretrained.load("resnet18").name
+        != backbone.name
+    )
 
 
 def test_a_deeper_network_is_not_taken_for_this_one(tensors, tmp_path):
     safetensors.numpy.save_file(tensors | {"layer1.2.bn1.bias": np.zeros(64)}, tmp_path / "deep")
     with pytest.raises(InputError, match=r"also has layer1\.2"):
-        pretrained.load(tmp_path / "deep")
+        pretrained.load("resnet18", tmp_path / "deep")
 
 
 @pytest.mark.parametrize(
@@ -89,15 +123,13 @@ def test_wrong_weights_are_named(content, message, tmp_path):
     if content:
         (tmp_path / "model.safetensors").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        pretrained.load(tmp_path)
-    with pytest.raises(InputError, match="neither"):
-        pretrained.load("resnet50")
+        pretrained.load("resnet18", tmp_path)
 
 
 @pytest.mark.parametrize("is_silent", [False, True], ids=["refused", "silent"])
 def test_without_a_network_the_message_says_what_to_fetch(is_silent, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPTHJAX_DATA", str(tmp_path))
-    monkeypatch.setattr(pretrained, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(checkpoint, "_PATIENCE_SECONDS", 0.2)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
@@ -106,5 +138,5 @@ def test_without_a_network_the_message_says_what_to_fetch(is_silent, tmp_path, m
         address = "http://{}:{}/file".format(*server.getsockname())
         monkeypatch.setattr(huggingface_hub, "hf_hub_url", lambda *_: address)
         with pytest.raises(InputError, match=r"Cannot download.*timm/resnet18\.a1_in1k") as caught:
-            pretrained.load()
+            pretrained.load("resnet18")
     assert str(tmp_path / "resnet18") in str(caught.value)

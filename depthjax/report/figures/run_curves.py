@@ -55,7 +55,7 @@ def figures(results: Results, messages: list[str]) -> Iterator[NamedFigure]:
         if name in curves:
             table = rows.merge(pd.DataFrame(curves[name], columns=["run_id", "line", "points"]))
             table = pd.concat(part for _, part in table.groupby("line", sort=False))
-            figure = _draw(results, table, labels, overlay=name != "learning" or len(losses) == 1)
+            figure = draw(results, table, labels, overlay=name != "learning" or len(losses) == 1)
             if name != "margins":
                 style.log_y_if_wide(figure)
             yield NamedFigure(name, title, figure, caption)
@@ -87,10 +87,18 @@ def _read(results: Results, record: Record) -> Iterator[tuple[str, str, object]]
             yield "learning", "", [(part[-1, 0], part[:, 1].mean()) for part in parts]
 
 
-def _draw(
-    results: Results, rows: pd.DataFrame, labels: tuple[str, str], *, overlay: bool
+def draw(
+    results: Results,
+    rows: pd.DataFrame,
+    labels: tuple[str, str],
+    *,
+    overlay: bool,
+    marks: float | None = 0.2,
 ) -> Figure:
-    """Draw each series' mean and its band, up to the step at which its first run stopped."""
+    """Draw each series' mean and its band, up to the step at which its first run stopped.
+
+    Each row has a curve in `points`. `marks` is the spacing of markers, or None to mark each point.
+    """
     keys = panels.distinguishing(rows, [*panels.series_keys(results, rows), "line"])
     (x_label, y_label), share = labels, "line" not in keys
     figure, every, handles = panels.lay_out(
@@ -101,7 +109,7 @@ def _draw(
     for axes, part, options, _ in every:
         x = min((x for x, _ in part.points), key=lambda x: x[-1])
         table = np.array([np.interp(x, *points) for points in part.points])
-        axes.plot(x, scale * table.mean(0), markevery=0.2 if len(x) > 1 else None, **options)
+        axes.plot(x, scale * table.mean(0), markevery=marks if len(x) > 1 else None, **options)
         axes.locator_params("x", integer=bool(x[-1] > 1), nbins=5)
         runs = results.observed(part, "seed")  # for its seeds and folds; the values are replaced
         estimates.append(estimate(runs._replace(values=table[:, 0]), limits))
