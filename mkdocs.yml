@@ -29,7 +29,7 @@ nav:
   - Start: [index.md, install.md]
   - Tutorials: [tutorial.md, python_tutorial.md]
   - Guides:
-      - Experiments: [data.md, tuning.md, runs.md, clusters.md, report.md, measure.md]
+      - Experiments: [data.md, tuning.md, runs.md, clusters.md, report.md, measure.md, layers.md]
       - Answers: [compare.md, curves.md, certify.md, advise.md, predict.md, bounds.md, divergence.md]
       - Python: [training.md, library.md]
   - Reference: [config.md, reference.md, intervals.md, theory.md, glossary.md]

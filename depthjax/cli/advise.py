@@ -57,6 +57,7 @@ def _print_advice(answer: Answer) -> None:
         rivals = ", ".join(map(str, answer["as_good"]))
         doubt = f" Not clearly better than {rivals}." if rivals else ""
         say(f"Best depth: {answer['best_depth']}.{doubt}")
+    say(*answer["data_needed"])
     for depth in filter(None, answer["diverged"]):
         say(f"Depth {depth} is left out, since some of its runs diverged or failed.")
     if "figure" in answer:

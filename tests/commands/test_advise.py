@@ -44,6 +44,15 @@ def test_a_known_curve_is_recovered_and_the_intervals_cover():
     assert np.mean([band["low"] < power_law(12_800) < band["high"] for band in bands]) >= 0.85
 
 
+def test_each_depth_is_given_its_worth_in_data():
+    curves = {
+        2: measured(power_law, noise=1e-3),
+        4: measured(lambda m: power_law(m / 2), 1, 0, 1e-3),
+    }
+    factor, exponent = advice(curves, Target("error", 0.03), 3200, 0.9)["data_needed"]
+    assert "depth = 4 needs 2.00 (" in factor and "depth^1.00 (" in exponent
+
+
 def test_a_size_whose_error_was_measured_far_above_the_target_is_outside_the_interval():
     curve = dataclasses.replace(measured(lambda m: 30 / m), validation_size=300, mistakes=None)
     assert curve.size_for(Target("error", 0.02))["low"] > 400  # the error there is 7.5%

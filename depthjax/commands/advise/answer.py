@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from depthjax.analysis import intervals
 from depthjax.analysis.comparisons import difference
+from depthjax.analysis.curves import fit_curves
 from depthjax.analysis.extrapolation import Extrapolation, extrapolate, subtract_training_error
 
 MIN_SIZES = 4
@@ -106,6 +108,7 @@ def advice(
         "as_good": [],
         "diverged": diverged,
         "depths": rows,
+        "data_needed": [],
     }
     if not rows:
         cause = "Runs diverged or failed" if diverged else "The budget ran out"
@@ -113,6 +116,7 @@ def advice(
     if not (rows := [row for row in rows if row["beats_guessing"]]):
         return found | {"reason": "No depth does clearly better than guessing the commonest class."}
 
+    found["data_needed"] = _data_needed({row["depth"]: curves[row["depth"]] for row in rows})
     answered = [row for row in rows if row["size_needed"]]
     candidates = rows
     if target.metric == "gap" and answered:  # keep the depths that need the fewest new examples
@@ -126,6 +130,20 @@ def advice(
         other = min(answered, key=lambda row: row["size_needed"])
         found["reason"] += " Depth {depth} needs about {size_needed:,} examples.".format(**other)
     return found | {"best_depth": best["depth"], "as_good": rivals}
+
+
+def _data_needed(curves: dict[int, LearningCurve]) -> list[str]:
+    """State how much data each depth needs for the same error, against the shallowest."""
+    if len(curves) < 2:
+        return []
+    runs = [
+        ("", depth, curve.sizes[row], seed, error)
+        for depth, curve in curves.items()
+        for (row, seed), error in np.ndenumerate(curve.validation)
+    ]
+    table = pd.DataFrame(runs, columns=["stratum", "value", "size", "unit", "error"])
+    fit = fit_curves(table, min(curves), is_folded=False, level=_LEVEL)
+    return fit.sentences("depth", "depth = {}".format)
 
 
 def _is_worse(row: Row, best: Row, curves: dict[int | None, LearningCurve]) -> bool:
