@@ -15,6 +15,8 @@ from depthjax.analysis.intervals import ANY, Estimate
 
 _DEGREE = 3  # of the polynomial that stands for the curve, on log-log axes
 _REFUSAL_RISK = 0.005  # the level of the test that the curves are shifted copies
+_ZIGZAG_RISK = 0.05  # the level of the test that a misfit is more than a zigzag between sizes
+_LEAST_FREEDOM = 4  # with fewer degrees of freedom, that test would miss real crossings
 _TOLERANCE = 0.005  # a misfit of the log errors that is too small to matter, as a root mean square
 
 
@@ -51,9 +53,12 @@ def fit_shift(points: Points, doses: np.ndarray) -> Shift:
     x, y = table.log_size.to_numpy() - table.log_size.mean(), table.log_error.to_numpy()
     degree, doses = min(_DEGREE, table.curve.value_counts().max() - 1), doses - doses.mean()
 
-    def estimate(mean: float, weights: np.ndarray, scatter: float = 0.0) -> Estimate:
-        variance = np.sum((weights @ points.deviations) ** 2) + scatter * weights @ weights
-        return Estimate(mean, math.sqrt(variance), points.units, ANY)
+    def estimate(mean: float, weights: np.ndarray, scatter: float = 0.0, df: int = 1) -> Estimate:
+        of_points = scatter * weights @ weights
+        variance = np.sum((weights @ points.deviations) ** 2) + of_points
+        # If the scatter, which has `df` degrees of freedom, dominates, more seeds do not help.
+        units = min(points.units, 1 + df * (variance / of_points) ** 2) if scatter else points.units
+        return Estimate(mean, math.sqrt(variance), int(units), ANY)
 
     def shared_curve(coefficient: float) -> np.ndarray:
         return _polynomials(x - coefficient * doses, table.stratum, degree)
@@ -76,10 +81,29 @@ def fit_shift(points: Points, doses: np.ndarray) -> Shift:
     squares, noise = np.sum((misfit @ y) ** 2), np.sum((misfit @ points.deviations) ** 2)
     chance = fdtrc(freedom, freedom * (points.units - 1), squares / max(noise, 1e-30))
     is_rejected = chance < _REFUSAL_RISK and squares > len(y) * _TOLERANCE**2
+    is_rejected = is_rejected and not _is_zigzag(y, jacobian, _polynomials(x, table.curve, 1))
     if not _overlap(table.assign(log_size=x - best * doses)) or is_rejected:
         return Shift(reason=_flaw(table))
     # Misfit beyond what the seeds explain counts as further noise in every point.
-    return Shift(estimate(float(best), inverse[0], max(squares - noise, 0) / freedom))
+    return Shift(estimate(float(best), inverse[0], max(squares - noise, 0) / freedom, freedom))
+
+
+def _is_zigzag(y: np.ndarray, shared: np.ndarray, lines: np.ndarray) -> bool:
+    """Return whether the misfit of the `shared` design is no more than each point's own luck.
+
+    Tuning each point separately causes such luck, and all seeds share it. Curves that really cross
+    or level off apart also differ in slope, so adding a line for each would remove much more.
+    """
+
+    def fit(design: np.ndarray) -> tuple[float, int]:
+        coefficients, _, rank, _ = np.linalg.lstsq(design, y, rcond=1e-6)
+        return np.sum((y - design @ coefficients) ** 2), rank
+
+    (before, fewer), (after, more) = fit(shared), fit(np.c_[shared, lines])
+    added, left = more - fewer, len(y) - more
+    if left < _LEAST_FREEDOM:
+        return False
+    return fdtrc(added, left, (before - after) / added / max(after / left, 1e-30)) > _ZIGZAG_RISK
 
 
 def _polynomials(x: np.ndarray, groups: pd.Series, degree: int) -> np.ndarray:

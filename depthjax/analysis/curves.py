@@ -11,7 +11,7 @@ import pandas as pd
 from depthjax.analysis.comparisons import difference, mean_counting_diverged
 from depthjax.analysis.curve_shifts import Points, Shift, fit_shift
 from depthjax.analysis.extrapolation import OFFSET
-from depthjax.analysis.intervals import Observed
+from depthjax.analysis.intervals import Observed, fold_inflation
 
 _POINT = ["stratum", "value", "size"]
 
@@ -114,8 +114,7 @@ def _shift(runs: pd.DataFrame, doses: dict[int, float], is_folded: bool) -> Shif
         return Shift(reason="each curve needs two sizes with two seeds or folds")
     errors = runs.pivot_table("error", _POINT, "unit")
     means, counts = errors.mean(axis=1).clip(lower=0) + OFFSET, errors.count(axis=1)
-    # Folds share training data, so their variance is raised as by Nadeau and Bengio.
-    inflation = 1 + counts / (counts - 1) if is_folded else 1
+    inflation = fold_inflation(counts) if is_folded else 1
     scales = np.sqrt(inflation / (counts * (counts - 1))) / means
     deviations = errors.sub(errors.mean(axis=1), axis=0).mul(scales, axis=0).fillna(0)
     table = errors.index.to_frame(index=False)

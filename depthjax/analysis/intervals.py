@@ -125,6 +125,11 @@ def observe(
     return Observed(errors, np.arange(len(wrong)), False, wrong, sample, len(wrong) == 1)
 
 
+def fold_inflation(folds: Any) -> Any:
+    """Return the factor on the variance of folds, which share training data (Nadeau and Bengio)."""
+    return 1 + folds / (folds - 1)
+
+
 def estimate(observed: Observed, limits: Limits) -> Estimate:
     """Estimate the mean of the runs' values."""
     return combine([(1.0, observed)], limits)
@@ -145,8 +150,7 @@ def combine(terms: Sequence[tuple[float, Observed]], limits: Limits) -> Estimate
     if (units := min(counts, default=1)) < 2 and counts:
         return Estimate(mean, math.nan, units, limits, is_folded)
 
-    # Folds share training data, so their variance is raised as by Nadeau and Bengio.
-    inflation = math.sqrt(1 + units / (units - 1)) if is_folded else 1.0
+    inflation = math.sqrt(fold_inflation(units)) if is_folded else 1.0
     between = inflation * math.hypot(*_by_unit([(w, part, part.values) for w, part in terms]))
     by_sample = defaultdict(list)
     for weight, part in terms:

@@ -29,6 +29,7 @@ class Scenario(NamedTuple):
     sizes: int = 6
     noise: float = 0.03  # a run's deviation, relative to its error
     of_seed: float = 0.0  # the same for what a seed adds to a whole curve
+    of_point: float = 0.0  # the same for what tuning adds to all seeds of one depth and size
 
 
 def shifted(exponent: float, **more: object) -> Scenario:
@@ -40,6 +41,7 @@ SCENARIOS = {
     "0.7 times the data": shifted(-0.515),
     "the same, from three sizes": shifted(-0.515, sizes=3),
     "the same, with a seed's luck at all sizes": shifted(-0.515, of_seed=0.03),
+    "the same, with each point's luck in tuning": shifted(-0.515, of_point=0.04),
     "depth^0.3, four depths": shifted(0.3, depths=(2, 4, 8, 16)),
     "depth^4, little noise": shifted(4, depths=(2, 2.5, 3), noise=0.005),
     "curves that cross": Scenario(lambda size, depth: power_law(size, slope=0.2 + 0.08 * depth)),
@@ -51,6 +53,8 @@ def draw(scenario: Scenario, seeds: int, random: np.random.Generator) -> pd.Data
     grid = scenario.depths, 250 * 2 ** np.arange(scenario.sizes), np.arange(seeds)
     depth, size, seed = np.meshgrid(*grid, indexing="ij")
     luck = random.normal(0, scenario.of_seed, (len(scenario.depths), 1, seeds))
+    if scenario.of_point:
+        luck = luck + random.normal(0, scenario.of_point, (*size.shape[:2], 1))
     error = scenario.error(size, depth) * (1 + luck + random.normal(0, scenario.noise, size.shape))
     columns = {"depth": depth, "data.size": size, "seed": seed, "test_error": error.clip(0, 1)}
     return pd.DataFrame({name: column.ravel() for name, column in columns.items()})

@@ -26,6 +26,11 @@ def test_the_intervals_cover_a_known_factor_and_exponent(study):
     assert found.factors >= 0.9 and found.exponent >= 0.9
 
 
+def test_each_points_luck_in_tuning_widens_the_interval_and_is_not_a_crossing(study):
+    found = study.rates(study.shifted(-0.515, of_point=0.04), 10, trials=20)
+    assert found.refused <= 0.2 and found.factors >= 0.75
+
+
 def test_exact_curves_give_their_exponent_factors_and_best_value(study):
     scenario = study.shifted(0.5, depths=(8, 2, 4), noise=0)
     fit = depthjax.compare_curves(study.draw(scenario, 3, np.random.default_rng(0)), "depth")
