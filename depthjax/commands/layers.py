@@ -30,7 +30,7 @@ _REVISION = 1  # raise it when the method changes, so that stored profiles are c
 def layers(
     folder: str | os.PathLike[str],
     *,
-    run_id: str | None = None,
+    run: str | None = None,
     only: Sequence[str] | str = (),
     examples: int = 2000,
     module: Any = None,
@@ -41,7 +41,7 @@ def layers(
 
     Args:
         folder: The run folder. It gets layers.csv, and its next report draws the profiles.
-        run_id: The id of one run, or its beginning. By default, every run of the latest config.
+        run: The id of one run, or its beginning. By default, every run of the latest config.
         only: Patterns for the names of the layers to profile, such as "encoder/block*".
         examples: The most examples to use, of the training set and of each test set.
         module: As for `load_run`, if the model was passed as a callable.
@@ -68,7 +68,7 @@ def layers(
         RunFolder(folder, trust_code=trust_code),
         (only,) if isinstance(only, str) else only,
     )
-    return pd.DataFrame(profiled(store, run_id, only, examples, module, source)["rows"])
+    return pd.DataFrame(profiled(store, run, only, examples, module, source)["rows"])
 
 
 def profiled(
