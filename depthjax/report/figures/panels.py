@@ -108,11 +108,11 @@ def lay_out(
     figure, grid = style.panel_grid(list(panels)[:_MOST_PANELS], x, y, share=share, width=width)
     if len(grid) < len(panels):
         figure.suptitle(f"The first {len(grid)} of {len(panels)} panels", fontsize="medium")
-    series = [
-        Series(axes, part, styles[name], (list(styles).index(name) + 0.5) / len(styles) - 0.5)
-        for axes, panel in zip(grid, panels.values(), strict=False)
-        for name, part in split(results, panel, first).items()
-    ]
+    series = []
+    for axes, panel in zip(grid, panels.values(), strict=False):
+        parts = split(results, panel, first)
+        for at, (name, part) in enumerate(parts.items()):
+            series.append(Series(axes, part, styles[name], (at + 0.5) / len(parts) - 0.5))
     return figure, series, legend_handles(styles)
 
 
