@@ -1,81 +1,87 @@
-"""Rewrite the generated tables of docs/claims.md and README.md from the collected studies.
+"""Rewrite the generated tables of the README and the docs from the collected studies.
 
     python experiments/studies/claims.py [--check]
 
 Each table stands between <!-- NAME --> and <!-- end -->.
 """
 
+import functools
 import re
 import sys
 
+import certificates
 import deep
 import fair
 import kabkab
 import predictors
+import rates
 import recipes
 import sun
-from evidence import HOME, Claim, Study
+import worth
+from evidence import HOME, Claim, Study, Table
 
 from depthjax.report.text_table import TextTable
 
-JUDGES = {
-    "sun": {
-        "sun_mnist": sun.penalties,
-        "sun_mnist_weights": sun.weights,
-        "sun_cifar_penalties": sun.full_recipe,
-        "sun_cifar": sun.penalties,
-        "sun_depth": sun.depths,
-        "sun_depth_fitted": sun.fitted_depths,
-    },
-    "kabkab": {
-        "kabkab_faces": kabkab.faces,
-        "kabkab_cifar": kabkab.two_classes,
-        "kabkab_dropout": kabkab.dropout,
-    },
-    "fair": {"fair_losses": fair.against_cross_entropy},
-    "suspects": {"kabkab_recipes": recipes.suspects},
-    "deep": {
-        "resnet_depth": deep.depth,
-        "resnet_losses": deep.losses,
-        "double_descent": deep.width,
-    },
+PAGES = "README.md", "docs/claims.md", "docs/certify.md"
+JUDGES = {  # for each table of verdicts, the functions that judge and the study that each reads
+    "penalties": [
+        (sun.penalties, "sun_mnist"),
+        (sun.full_recipe, "sun_cifar_penalties"),
+        (sun.penalties, "sun_cifar"),
+    ],
+    "weight": [(sun.weights, "sun_mnist_weights")],
+    "fair": [(fair.against_cross_entropy, "fair_losses")],
+    "depth": [(sun.depths, "sun_depth")],
+    "margin error": [(sun.margin_errors, "sun_depth")],
+    "faces": [(kabkab.faces, "kabkab_faces"), (kabkab.transfer, "kabkab_faces")],
+    "two classes": [(kabkab.two_classes, "kabkab_cifar")],
+    "dropout": [(kabkab.dropout, "kabkab_dropout")],
+    "suspects": [(recipes.suspects, "kabkab_recipes")],
+    "worth": [(worth.factors, "worth_in_data")],
+    "rates": [(rates.movement, "vit_rates")],
+    "shortcuts": [(deep.depth, "resnet_depth")],
+    "resnet penalties": [(deep.losses, "resnet_losses")],
+    "width": [(deep.width, "double_descent")],
 }
-UNJUDGED = "sun_cifar_full", "sun_cifar_weights", "kabkab_baseline", "resnet_cifar"
 
 
-def tables() -> dict[str, tuple[list[str], list[list[str]]]]:
-    names = [*(name for judges in JUDGES.values() for name in judges), *UNJUDGED]
-    studies = {name: Study(name) for name in names}
-    found = {}
-    for part, judges in JUDGES.items():
-        claims = [list(claim) for name, judge in judges.items() for claim in judge(studies[name])]
-        found[part] = [field.capitalize() for field in Claim._fields], claims
-    measured = Study("measures_cifar")
-    return found | {
+def tables() -> dict[str, Table]:
+    study = functools.cache(Study)
+    header = [field.capitalize() for field in Claim._fields]
+    verdicts = {
+        part: (header, [list(claim) for judge, name in judges for claim in judge(study(name))])
+        for part, judges in JUDGES.items()
+    }
+    collected = {path.parent.name for path in HOME.glob("*/report.json")}
+    names = sorted(collected - {*certificates.TRIED, "quickstart"})
+    return verdicts | {
         "studies": (
             ["Study", "Runs", "Not converged", "Diverged", "Minutes of training"],
-            [[name, *account(studies[name])] for name in sorted(names)],
+            [[name, *account(study(name))] for name in names],
         ),
         "table 1": (
             ["Set", "Loss", "Paper (%)", "Ours (%)", "Our network", "λ", "Seeds"],
-            [row for name in sun.NETWORKS for row in sun.table_one(studies[name])],
+            [row for name in sun.NETWORKS for row in sun.table_one(study(name))],
         ),
-        "tuned": fair.tuned_table(studies["fair_losses"]),
-        "weights": sun.weight_table(studies["sun_mnist_weights"]),
-        "choice": sun.choice_table(studies["sun_cifar_weights"]),
-        "fit": sun.fit_table(studies["sun_cifar_penalties"]),
-        "depths": sun.depth_terms(studies["sun_depth"]),
-        "fitted depths": sun.fitted_table(studies["sun_depth_fitted"]),
+        "tuned": fair.tuned_table(study("fair_losses")),
+        "weights": sun.weight_table(study("sun_mnist_weights")),
+        "choice": sun.choice_table(study("sun_cifar_weights")),
+        "fit": sun.fit_table(study("sun_cifar_penalties")),
+        "depths": sun.depth_table(study("sun_depth")),
         "baseline": (
             ["Set", "Network's error", "Network's Δ", "Logistic error", "Logistic Δ"],
-            kabkab.against_baseline(studies["kabkab_faces"], studies["kabkab_baseline"]),
+            kabkab.against_baseline(study("kabkab_faces"), study("kabkab_baseline")),
         ),
-        "recipes": recipes.table(studies["kabkab_recipes"]),
-        "resnet recipe": deep.recipe_table(studies["resnet_cifar"]),
-        "resnet depths": deep.depth_table(studies["resnet_depth"]),
-        "resnet losses": deep.loss_table(studies["resnet_losses"]),
-        "terms": predictors.papers_terms(measured),
-        "ranking": predictors.ranking(measured),
+        "recipes": recipes.table(study("kabkab_recipes")),
+        "errors by size": worth.error_table(study("worth_in_data")),
+        "trials": rates.trial_table(study("vit_rates")),
+        "resnet recipe": deep.recipe_table(study("resnet_cifar")),
+        "resnet depths": deep.depth_table(study("resnet_depth")),
+        "resnet losses": deep.loss_table(study("resnet_losses")),
+        "terms": predictors.papers_terms(study("measures_cifar")),
+        "ranking": predictors.ranking(study("measures_cifar")),
+        "pick to learn": certificates.table("pick_to_learn"),
+        "pac bayes": certificates.table("pac_bayes"),
     }
 
 
@@ -93,7 +99,7 @@ def account(study: Study) -> list[str]:
 
 if __name__ == "__main__":
     made = {name: TextTable(name, "", "", *table).markdown() for name, table in tables().items()}
-    for page in (HOME.parents[1] / name for name in ("docs/claims.md", "README.md")):
+    for page in (HOME.parents[1] / name for name in PAGES):
         old = page.read_text(encoding="utf-8")
         pattern = r"<!-- ([\w ]+) -->\n.*?<!-- end -->"
         new = re.sub(

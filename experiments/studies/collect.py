@@ -4,12 +4,14 @@
 
 It writes the folder's CSV files as they are; runs.csv, with each run's margin errors and the
 bounds' terms; report.json, with the intervals that need every example; and the main figures.
+For a certificate's config, report.json also has what `depthjax certify --json` prints.
 """
 
 import shutil
 import sys
 from pathlib import Path
 
+import certificates
 import numpy as np
 import pandas as pd
 import predictors
@@ -23,14 +25,18 @@ from depthjax.store import files
 from depthjax.store.folder import RunFolder
 
 GAMMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
+KEPT = ("unfinished", "cells", "comparisons", "complexity", "curves")  # of the report
 FIGURES = {  # how the names of each kind of study's main figures begin
-    "sun": ("error_by", "tuning", "margins", "bounds"),
+    "sun": ("error_by_depth", "error_by_weight", "tuning_validation", "margins"),
     "kabkab": ("gap_by", "gap_across.", "gap_across_by_beta", "transfer"),
     "resnet": ("error_by",),
     "quickstart": ("error_by_size", "effects"),
     "fair": ("differences", "tuning_validation_by_learning_rate"),
     "double": ("error_by",),
     "measures": ("measures", "bounds"),
+    "vit": ("tuning_validation",),
+    "worth": ("data_needed",),
+    "certify": (),
 }
 
 
@@ -69,7 +75,9 @@ if __name__ == "__main__":
         shutil.copy(path, home)
     each_run(folder, results).to_csv(home / "runs.csv", index=False, float_format="%.9g")
     records = results.records.values()
-    kept = {key: report[key] for key in ("unfinished", "cells", "comparisons", "complexity")}
+    kept = {key: report[key] for key in KEPT}
+    if tried := certificates.TRIED.get(home.name):
+        kept["certified"] = depthjax.certify(folder.path, certificates.DELTA, tried=tried)
     at_once = min(results.manifest.config.get("compute.workers", host.cores()), len(records))
     minutes = sum(record.seconds for record in records) / 60 / at_once
     about = {"minutes": round(minutes), "divergences": divergences(folder, results)}

@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from depthjax.analysis.curves import Exponent
 from depthjax.analysis.intervals import DIFFERENCE, ERROR, Estimate, Limits, Observed, estimate
 
 HOME = Path(__file__).parent
-HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided at this sample"
+HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
 
 
 class Claim(NamedTuple):
     claim: str
-    paper: str
-    ours: str
     verdict: str
-    study: str
+    evidence: str
+
+
+Table = tuple[list[str], list[list[str]]]  # the header and the rows
 
 
 class Study:
@@ -42,7 +44,17 @@ class Study:
         ).drop(columns="data.source", errors="ignore")
 
 
-_KEYS = (".depth", ".size", ".penalty", ".weight", ".dropout", ".shortcuts", ".units", "_smoothing")
+_KEYS = (
+    ".learning_rate",
+    ".depth",
+    ".size",
+    ".penalty",
+    ".weight",
+    ".dropout",
+    ".shortcuts",
+    ".units",
+    "_smoothing",
+)
 
 
 def by_unit(rows: pd.DataFrame, column: str) -> pd.Series:
@@ -63,8 +75,8 @@ def points(found: Estimate, comparisons: int = 1, digits: int = 1) -> str:
     return spanned(found.mean, found.interval(comparisons), digits)
 
 
-def spanned(mean: float, interval: Any, digits: int) -> str:
-    low, high, mean = (f"{100 * x:z.{digits}f}".replace("-", "−") for x in (*interval, mean))
+def spanned(mean: float, interval: Any, digits: int, scale: float = 100) -> str:
+    low, high, mean = (f"{scale * x:z.{digits}f}".replace("-", "−") for x in (*interval, mean))
     return f"{mean} ({low} to {high})"
 
 
@@ -97,23 +109,31 @@ def dip(rows: pd.DataFrame, key: str) -> tuple[str, str]:
     dips = {end: difference(at[best], at[end], "test_error") for end in (first, last)}
     lows, highs = np.transpose([found.interval(count) for found in dips.values()])
     verdict = HOLDS if (highs < 0).all() else FAILS if (lows > 0).any() else UNDECIDED
-    against = (f"against {end:g}: {points(found, count, 2)}" for end, found in dips.items())
-    return verdict, f"{best:g} {'; '.join(against)}"
+    against = (f"{best:g} against {end:g}: {points(d, count, 2)}" for end, d in dips.items())
+    return verdict, "; ".join(against)
 
 
 def listed(found: dict[str, Estimate], digits: int = 1) -> str:
     return "; ".join(f"{name}: {points(d, len(found), digits)}" for name, d in found.items())
 
 
-def below_zero(
-    title: str,
-    lead: str,
-    found: dict[str, Estimate],
-    study: Study,
-    digits: int = 1,
-    paper: str = "below 0",
-) -> Claim:
-    return Claim(title, paper, f"{lead}{listed(found, digits)}", negative(found), study.name)
+def below_zero(title: str, lead: str, found: dict[str, Estimate], digits: int = 1) -> Claim:
+    """Judge a claim that holds if each of the differences is below 0."""
+    return Claim(title, negative(found), f"{lead}{listed(found, digits)}")
+
+
+def compared(title: str, comparison: dict[str, Any]) -> Claim:
+    """Judge a row of the report's comparisons, whose interval counts the seeds and the test set."""
+    found = spanned(comparison["difference"], comparison["interval"], 2)
+    return Claim(title, by_sign(*comparison["interval"]), found)
+
+
+def power_of_depth(title: str, exponent: Exponent) -> Claim:
+    """Judge Kabkab's p = 4. It holds only if the interval is narrow enough to leave out 2."""
+    power, low, high, reason = exponent
+    verdict = FAILS if reason or not low <= 4 <= high else HOLDS if low > 2 else UNDECIDED
+    found = f"No p, since {reason}" if reason else f"p = {spanned(power, (low, high), 1, scale=1)}"
+    return Claim(title, verdict, found)
 
 
 def means(rows: pd.DataFrame, *columns: str, digits: int = 1) -> list[str]:

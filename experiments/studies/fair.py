@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evidence import Claim, Study, by_sign, spanned
+from evidence import Claim, Study, Table, compared
 
 _SHARED = ("train.learning_rate", "train.weight_decay")
 _SYMBOLS = {
@@ -16,13 +16,10 @@ _SYMBOLS = {
 def against_cross_entropy(study: Study) -> Iterator[Claim]:
     """The intervals count the seeds and the test set, and hold together."""
     for row in study.report["comparisons"]:
-        title = f"With equal tuning, {row['cell']} has a lower test error than C"
-        paper = "below 0" if row["cell"] in ("C1", "C2") else "–"
-        ours = spanned(row["difference"], row["interval"], 2)
-        yield Claim(title, paper, ours, by_sign(*row["interval"]), study.name)
+        yield compared(f"{row['cell']} has a lower test error than C", row)
 
 
-def tuned_table(study: Study) -> tuple[list[str], list[list[str]]]:
+def tuned_table(study: Study) -> Table:
     trials, rows = study.read("tuning"), []
     for cell in study.report["cells"]:
         tuned = {key: values[0] for key, values in cell["tuned"].items()}

@@ -8,9 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from evidence import (
-    FAILS,
-    HOLDS,
-    UNDECIDED,
     Claim,
     Study,
     below_zero,
@@ -20,6 +17,7 @@ from evidence import (
     mean_of,
     negative,
     points,
+    power_of_depth,
 )
 
 import depthjax
@@ -40,19 +38,15 @@ def between(rows: pd.DataFrame, key: str, one: float, other: float) -> Estimate:
     return difference(rows[rows[key] == one], rows[rows[key] == other], GAP)
 
 
-def exponent(rows: pd.DataFrame, where: str, study: Study) -> Claim:
+def exponent(rows: pd.DataFrame, where: str) -> Claim:
     """Fit one p to the gaps of every pair of training and test set."""
     fit = depthjax.compare_curves(rows, "depth", "size", GAP, within=["source", "test_set"])
-    power, low, high, reason = fit.exponent
-    verdict = FAILS if reason or not low <= 4 <= high else HOLDS if low > 2 else UNDECIDED
+    title = f"{where}, the data needed grows as depthᵖ with p = 4 (Figure 5)"
+    title, verdict, found = power_of_depth(title, fit.exponent)
     betas = rows["size"] / rows.depth**4
     if betas.groupby(rows.depth).max().min() < 10:
         verdict += ", though depth 5 stays below β = 10"
-    reach = f"for β of {betas.min():.2g} to {betas.max():.0f}"
-    found = f"no p, since {reason}" if reason else f"p = {power:z.1f} ({low:z.1f} to {high:z.1f})"
-    ours = f"{found}, {reach}"
-    title = f"Figure 5, {where}: depths fall on one curve in size/depthᵖ"
-    return Claim(title, "p = 4, for β > 10", ours.replace("-", "−"), verdict, study.name)
+    return Claim(title, verdict, f"{found}, for β of {betas.min():.2g} to {betas.max():.0f}")
 
 
 def faces(study: Study) -> Iterator[Claim]:
@@ -65,32 +59,35 @@ def faces(study: Study) -> Iterator[Claim]:
         s: difference(r[r["size"] == most], r[r["size"] == least], GAP) for s, r in own.items()
     }
     lead = f"Δ at {most:,} − Δ at {least}, on "
-    yield below_zero("Figure 2: Δ falls with size", lead, falls, study)
+    yield below_zero("Δ falls as the training set grows (Figure 2)", lead, falls)
 
     deeper = {s: between(r, "depth", 3, 5) for s, r in own.items()}
     lead = "Δ at depth 3 − Δ at depth 5, over all sizes, on "
-    yield below_zero("Figure 2: deeper needs more data", lead, deeper, study)
+    yield below_zero("A deeper network has a larger Δ (Figure 2)", lead, deeper)
 
     lfw = own["LFW"][own["LFW"]["size"] == most]
     gaps = {f"depth {d}": mean_of(by_unit(lfw[lfw.depth == d], GAP)) for d in (3, 4)}
     verdict = negative({name: gap._replace(mean=gap.mean - 0.05) for name, gap in gaps.items()})
-    title = "Figure 2: on LFW, Δ ≤ 5 from about 1,500 examples"
-    yield Claim(title, "at most 5", f"Δ at {most:,}, {listed(gaps)}", verdict, study.name)
+    title = "On LFW, Δ is at most 5 from about 1,500 examples on (Figure 2)"
+    yield Claim(title, verdict, f"Δ at {most:,}, {listed(gaps)}")
 
-    easier = {s: difference(own["LFW"], own[s], GAP) for s in ("UTKFace", "FairFace")}
-    title, paper = "Figure 3: LFW is the easier set", "below 0, against GROUPS"
-    yield below_zero(title, "Δ of LFW − Δ of ", easier, study, paper=paper)
+    easier = {s: difference(own["LFW"], own[s], GAP) for s in own if s != "LFW"}
+    yield below_zero("LFW is the easier set (Figure 3)", "Δ of LFW − Δ of ", easier)
 
     costs = {
         s: difference(r[r.is_own], r[~r.is_own], GAP)
         for s, r in last.groupby("test_set", sort=False)
     }
     lead = f"Δ trained on the set itself − Δ trained on the others, at {most:,}, on "
-    paper = "Δ below 20 takes 105 own examples, or 1,000 to 1,300 of others"
-    yield below_zero("Figure 4: shift costs data", lead, costs, study, paper=paper)
+    yield below_zero("Training on another set gives a larger Δ (Figure 4)", lead, costs)
 
-    yield exponent(rows[~rows.is_own], "across the face sets", study)
+    yield exponent(rows[~rows.is_own], "Tested on other face sets")
+    yield exponent(rows[rows.is_own], "Tested on the same face set")
 
+
+def transfer(study: Study) -> Iterator[Claim]:
+    rows = converged(study).replace({"source": SETS, "test_set": SETS})
+    last = rows[rows["size"] == rows["size"].max()]
     kl = {
         (SETS[d["source"]], SETS[d["test_set"]]): np.mean(d["forward"] + d["backward"])
         for d in study.report["divergences"]
@@ -101,20 +98,20 @@ def faces(study: Study) -> Iterator[Claim]:
         pair = " − ".join(f"{source} (KL {kl[source, target]:,.0f})" for source in (near, far))
         found = difference(part[part.source == near], part[part.source == far], GAP)
         nearer[f"{target} from {pair}"] = found
-    yield below_zero("The set that is nearer in KL transfers better", "Δ on ", nearer, study)
+    yield below_zero("The set that is nearer in KL transfers better", "Δ on ", nearer)
 
 
 def two_classes(study: Study) -> Iterator[Claim]:
     rows = converged(study)
-    yield exponent(rows, "CIFAR-10 at all sizes", study)
-    yield exponent(rows[rows["size"] >= 10 * rows.depth**4], "CIFAR-10 from β = 10", study)
+    yield exponent(rows, "At all sizes")
+    yield exponent(rows[rows["size"] >= 10 * rows.depth**4], "From β = 10 on")
 
 
 def dropout(study: Study) -> Iterator[Claim]:
     found = {"LFW": between(converged(study), "dropout", 0.5, 0)}
     lead = "Δ with − Δ without, over all sizes, on "
     title = "Δ is larger without dropout"
-    yield below_zero(title, lead, found, study, paper="expected, not tested")
+    yield below_zero(title, lead, found)
 
 
 def against_baseline(networks: Study, baseline: Study) -> list[list[str]]:

@@ -6,7 +6,7 @@ connected ReLU networks their formulas enter as measures of our own.
 
 import math
 
-from evidence import Study
+from evidence import Study, Table
 
 from depthjax import bounds
 from depthjax.experiment.trained import Trained
@@ -41,7 +41,7 @@ PAPERS = dict(zip(FORMULAS, ("Kabkab", "Kabkab", "Sun"), strict=True)) | {
 }
 
 
-def ranking(study: Study) -> tuple[list[str], list[list[str]]]:
+def ranking(study: Study) -> Table:
     ranked = [
         {key: math.nan if value is None else value for key, value in row.items()}
         for row in study.report["complexity"]
@@ -51,7 +51,7 @@ def ranking(study: Study) -> tuple[list[str], list[list[str]]]:
     return ["Rank", *table.header], rows
 
 
-def papers_terms(study: Study) -> tuple[list[str], list[list[str]]]:
+def papers_terms(study: Study) -> Table:
     ranked, rows = study.report["complexity"], []
     for rank, row in enumerate(ranked, 1):
         if paper := PAPERS.get(row["measure"]):

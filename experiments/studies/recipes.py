@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from evidence import Claim, Study, below_zero, difference, means
+from evidence import Claim, Study, Table, below_zero, difference, means
 from kabkab import SETS
 
 from depthjax.analysis.intervals import Estimate
@@ -26,17 +26,17 @@ def on_each_set(one: pd.DataFrame, other: pd.DataFrame) -> dict[str, Estimate]:
 def suspects(study: Study) -> Iterator[Claim]:
     at = dict(list(study.rows.groupby("case")))
     for case, title in SUSPECTS.items():
-        yield below_zero(title, "Change on ", on_each_set(at[case], at["network"]), study)
+        yield below_zero(title, "Change on ", on_each_set(at[case], at["network"]))
     for network, logistic in (
         ("network", "logistic"),
         ("full width", "logistic"),
         ("trained on", "logistic, trained on"),
     ):
         title = f"“{logistic}” errs less than “{network}”"
-        yield below_zero(title, "On ", on_each_set(at[logistic], at[network]), study)
+        yield below_zero(title, "On ", on_each_set(at[logistic], at[network]))
 
 
-def table(study: Study) -> tuple[list[str], list[list[str]]]:
+def table(study: Study) -> Table:
     return ["Case", "Steps", "Training error", *map(SETS.get, study.rows.source.unique())], [
         [
             case,

@@ -1,6 +1,5 @@
 """Sun's claims, judged on the collected studies."""
 
-import itertools
 from collections.abc import Iterator
 
 import pandas as pd
@@ -10,6 +9,7 @@ from evidence import (
     UNDECIDED,
     Claim,
     Study,
+    Table,
     below_zero,
     by_unit,
     difference,
@@ -57,21 +57,19 @@ def against_plain(rows: pd.DataFrame, column: str) -> dict[str, Estimate]:
 
 def penalties(study: Study) -> Iterator[Claim]:
     name = SETS[study.rows.source.iloc[0]]
-    where = f"{name}, {NETWORKS[study.name]}"
     for penalty, found in zip(("margin", "pairwise"), study.report["comparisons"], strict=True):
         claimed = (TABLE_1[name][penalty][0] - TABLE_1[name]["none"][0]) / 100
         low, high = found["interval"]
         verdict = HOLDS if high < 0 else FAILS if low > claimed else UNDECIDED
         if low > claimed:
             verdict += ", by less than claimed" if high < 0 else " at the size claimed"
-        ours = spanned(found["difference"], found["interval"], 3)
-        seeds = spanned(0, found["runs_only_interval"], 3).partition(" ")[2]
-        title = f"Table 1, {where}: {LOSSES[penalty]} has a lower test error than C"
-        paper = f"{100 * claimed:.3f}".replace("-", "−")
-        yield Claim(title, paper, f"{ours}; over seeds alone {seeds}", verdict, study.name)
+        ours = spanned(found["difference"], found["interval"], 2)
+        paper = f"{100 * claimed:.2f}".replace("-", "−")
+        title = f"{NETWORKS[study.name]}: {LOSSES[penalty]} errs less than C (Table 1)"
+        yield Claim(title, verdict, f"{LOSSES[penalty]} − C: {ours}. The paper has {paper}")
 
-    title = f"Figure 3, {where}: the penalties lower the margin error"
-    yield below_zero(title, "", against_plain(study.rows, "margin_error"), study, 3)
+    title = f"{NETWORKS[study.name]}: the penalties lower the margin error (Figure 3)"
+    yield below_zero(title, "", against_plain(study.rows, "margin_error"), 2)
 
 
 def by_weight(study: Study) -> dict[str, pd.DataFrame]:
@@ -86,11 +84,11 @@ def weights(study: Study) -> Iterator[Claim]:
     for name, rows in by_weight(study).items():
         stable = rows.groupby("weight").filter(lambda some: (some.status == "ok").all())
         verdict, ours = dip(stable, "weight")
-        title = f"Figure 4, MNIST: {name}'s test error falls, then rises with λ"
-        yield Claim(title, "a dip", f"λ = {ours}", verdict, study.name)
+        title = f"{name}'s test error falls and then rises with λ (Figure 4)"
+        yield Claim(title, verdict, f"λ = {ours}")
 
 
-def weight_table(study: Study) -> tuple[list[str], list[list[str]]]:
+def weight_table(study: Study) -> Table:
     def entry(rows: pd.DataFrame) -> str:
         lost = (rows.status == "diverged").sum()
         if lost:
@@ -104,7 +102,7 @@ def weight_table(study: Study) -> tuple[list[str], list[list[str]]]:
     ]
 
 
-def choice_table(study: Study) -> tuple[list[str], list[list[str]]]:
+def choice_table(study: Study) -> Table:
     """No test errors, since λ is chosen here."""
     rows = study.rows
     least = rows.groupby("penalty").validation_error.transform("min")
@@ -125,13 +123,13 @@ def full_recipe(study: Study) -> Iterator[Claim]:
     # These numbers have the paper's count, mean and deviation, which is all that the test uses.
     papers = (mean + deviation * stats.zscore(range(PAPERS_RUNS), ddof=1)) / 100
     low, high = stats.ttest_ind(errors, papers, equal_var=False).confidence_interval()
-    ours = f"Ours − the paper's: {spanned(errors.mean() - mean / 100, (low, high), 3)}"
-    title = "Table 1, CIFAR-10: cifar10_full with C errs as much as the paper's baseline"
-    yield Claim(title, "0", ours, UNDECIDED if low < 0 < high else FAILS, study.name)
+    ours = f"Ours − the paper's: {spanned(errors.mean() - mean / 100, (low, high), 2)}"
+    title = "cifar10_full: C errs as much as the paper's baseline"
+    yield Claim(title, UNDECIDED if low < 0 < high else FAILS, ours)
     yield from penalties(study)
 
 
-def fit_table(study: Study) -> tuple[list[str], list[list[str]]]:
+def fit_table(study: Study) -> Table:
     """Whether a penalty's gain is in the fit or in the gap."""
     rows = study.rows
     fit, gap = against_plain(rows, "train_error"), against_plain(rows, "gap")
@@ -142,59 +140,35 @@ def fit_table(study: Study) -> tuple[list[str], list[list[str]]]:
 
 
 def depths(study: Study) -> Iterator[Claim]:
-    for source, rows in study.rows.groupby("source", sort=False):
+    for case, rows in study.rows.groupby("case", sort=False):
+        verdict, ours = dip(rows, "depth")
+        title = f"{case}: the test error falls and then rises (Figure 2)"
+        yield Claim(title, verdict, f"Depth {ours}")
+
+
+def margin_errors(study: Study) -> Iterator[Claim]:
+    for case, rows in study.rows.groupby("case", sort=False):
         at = dict(list(rows.groupby("depth")))
-        deeper = {
-            f"{less}→{more}": difference(at[more], at[less], "margin_error")
-            for less, more in itertools.pairwise(at)
+        first, middle, last = min(at), 6, max(at)
+        changes = {
+            f"{less} to {more}": difference(at[more], at[less], "margin_error")
+            for less, more in ((first, middle), (middle, last))
         }
-        title = f"Figure 1, {SETS[source]}: the margin error falls with depth"
-        yield below_zero(title, "Change for ", deeper, study)
-
-        verdict, ours = dip(rows, "depth")
-        title = f"Figure 2, {SETS[source]}: test error falls, then rises with depth"
-        yield Claim(title, "a dip", f"Depth {ours}", verdict, study.name)
+        title = f"{case}: the margin error falls (Figure 1)"
+        yield below_zero(title, "The change from depth ", changes)
 
 
-def depth_terms(study: Study) -> tuple[list[str], list[list[str]]]:
-    header = ["Set", "Depth", "Test error", "Least", "Gap", "Margin error"]
-    return [*header, "log₁₀ Rademacher", "log₁₀ Betti"], [
+def depth_table(study: Study) -> Table:
+    header = ["Networks", "Depth", "Tuned rate", "Training error", "Test error", "Gap"]
+    return [*header, "log₁₀ Rademacher"], [
         [
-            SETS[source],
+            case if depth == study.rows.depth.min() else "",
             str(depth),
-            f"{100 * rows.test_error.mean():.2f}",
-            f"{100 * rows.test_error.min():.2f}",
-            f"{100 * rows.gap.mean():.2f}",
-            f"{100 * rows.margin_error.mean():.2f}",
-            f"{rows['log10 Rademacher, proved'].mean():.1f}",
-            f"{rows['log10 Betti'].mean():,.0f}",
-        ]
-        for (source, depth), rows in study.rows.groupby(["source", "depth"], sort=False)
-    ]
-
-
-def fitted_depths(study: Study) -> Iterator[Claim]:
-    """Among networks that all fit their training set, so that underfitting explains nothing."""
-    for source, rows in study.rows[study.rows.status == "ok"].groupby("source", sort=False):
-        at = dict(list(rows.groupby("depth")))
-        most = max(at)
-        rises = {f"{d} − {most}": difference(at[d], at[most], "test_error") for d in (3, 6)}
-        title = f"Figure 2, {SETS[source]}, all fitted: test error rises with depth"
-        yield below_zero(title, "Depth ", rises, study, 2)
-        verdict, ours = dip(rows, "depth")
-        title = f"Figure 2, {SETS[source]}, all fitted: it first falls"
-        yield Claim(title, "a dip", f"Depth {ours}", verdict, study.name)
-
-
-def fitted_table(study: Study) -> tuple[list[str], list[list[str]]]:
-    return ["Set", "Depth", "Fitted", "Steps", "Training error", "Test error"], [
-        [
-            SETS[source],
-            str(depth),
-            f"{(rows.status == 'ok').sum()} of {len(rows)}",
-            f"{rows.steps.mean():,.0f}",
+            f"{rows.learning_rate.iloc[0]:g}",
             f"{100 * rows.train_error.mean():.2f}",
             *means(rows, "test_error", digits=2),
+            f"{100 * rows.gap.mean():.2f}",
+            f"{rows['log10 Rademacher, proved'].mean():.1f}",
         ]
-        for (source, depth), rows in study.rows.groupby(["source", "depth"], sort=False)
+        for (case, depth), rows in study.rows.groupby(["case", "depth"], sort=False)
     ]

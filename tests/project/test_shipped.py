@@ -49,7 +49,7 @@ def toy_data(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", WITH_FEATURES)
-def test_so_is_one_with_frozen_features(name, backbone, optimised, cli, toy_data, monkeypatch):
+def test_so_is_one_with_frozen_features(name, dinov2, optimised, cli, toy_data, monkeypatch):
     test_a_config_is_valid_and_runs_at_toy_size(name, cli, toy_data, monkeypatch)
 
 
@@ -71,7 +71,7 @@ def test_a_config_is_valid_and_runs_at_toy_size(name, cli, toy_data, monkeypatch
     toy |= {key: value for key, value in smaller.items() if key in written}
     toy |= {"data.size": 16} if "data.folds" in written else {}
     if "data.features" in written:
-        toy["data.image_size"] = 32
+        toy["data.image_size"] = 28
     if "sweep.model.units" in written:
         toy["model.units"] = 4
     if any("model.width" in case for case in written.get("cases", ())):

@@ -33,12 +33,10 @@ def test_diverged_runs_do_not_make_the_rise_of_a_dip(scripts):
     evidence, _, sun = scripts
     study = evidence.Study("sun_mnist_weights")
     assert (study.rows.status == "diverged").any()
-    assert all("against 30" not in claim.ours for claim in sun.weights(study))
+    assert all("against 30" not in claim.evidence for claim in sun.weights(study))
 
 
-@pytest.mark.parametrize(
-    ("error", "verdict"), [(0.182, "undecided at this sample"), (0.176, "does not hold")]
-)
+@pytest.mark.parametrize(("error", "verdict"), [(0.182, "undecided"), (0.176, "does not hold")])
 def test_the_verdict_on_the_baseline_follows_its_distance_from_the_papers(scripts, error, verdict):
     evidence, _, sun = scripts
     study = evidence.Study("sun_cifar_penalties")

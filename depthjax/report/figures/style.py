@@ -161,7 +161,8 @@ def log_scale(axes: Axes, name: str = "x", ticks: Sequence[float] = ()) -> None:
     axis = getattr(axes, f"{name}axis")
     low, high = axis.get_view_interval()
     room = axis.get_tick_space()  # about how many labels fit
-    if 0 < len(ticks) <= min(6, room + 1):
+    characters = sum(len(f"{tick:,.10g}") for tick in ticks) if name == "x" else 0
+    if 0 < len(ticks) <= min(6, room + 1) and characters <= 4 * (room + 1):
         axis.set_major_locator(ticker.FixedLocator(ticks))
     else:
         is_fine = math.log10(high / low) < min(2.5, max(1.2, room / 3))
