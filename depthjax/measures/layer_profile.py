@@ -120,7 +120,7 @@ def separation(features: np.ndarray, labels: np.ndarray) -> float:
     """Return tr(Σ_within Σ_between⁺) of He and Su (2023). It is small if classes are far apart.
 
     Examples:
-        >>> separation(np.array([[-3.0], [-1], [1], [3]]), np.array([0, 0, 1, 1]))
+        >>> round(separation(np.array([[-3.0], [-1], [1], [3]]), np.array([0, 0, 1, 1])), 9)
         0.25
     """
     features = features.astype(float)

@@ -1,10 +1,10 @@
 """The collected studies as tables, and the rules that turn an interval into a verdict."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from depthjax.analysis.curves import Exponent
@@ -98,19 +98,18 @@ def joined(verdicts: dict[str, str]) -> str:
     return next(iter(names)) if len(names) == 1 else "; ".join(parts)
 
 
-def dip(rows: pd.DataFrame, key: str) -> tuple[str, str]:
-    """The verdict on "test error falls, then rises with `key`", and the figures behind it.
+def dip(where: str, rows: pd.DataFrame, key: str, name: str) -> Iterator[Claim]:
+    """Judge the two claims that the test error first falls, and then rises, with `key`.
 
     The best middle value is set against both ends, so the intervals allow for every middle value.
     """
     at = dict(list(rows.groupby(key)))
     first, *middle, last = at
     best, count = min(middle, key=lambda value: at[value].test_error.mean()), 2 * len(middle)
-    dips = {end: difference(at[best], at[end], "test_error") for end in (first, last)}
-    lows, highs = np.transpose([found.interval(count) for found in dips.values()])
-    verdict = HOLDS if (highs < 0).all() else FAILS if (lows > 0).any() else UNDECIDED
-    against = (f"{best:g} against {end:g}: {points(d, count, 2)}" for end, d in dips.items())
-    return verdict, "; ".join(against)
+    for end, change in ((first, "first falls"), (last, "then rises")):
+        found = difference(at[best], at[end], "test_error")
+        evidence = f"{name} {best:g} against {end:g}: {points(found, count, 2)}"
+        yield Claim(f"{where}: the test error {change}", by_sign(*found.interval(count)), evidence)
 
 
 def listed(found: dict[str, Estimate], digits: int = 1) -> str:

@@ -83,9 +83,7 @@ def weights(study: Study) -> Iterator[Claim]:
     """Judge the weights at which no seed diverged, since a diverged run has no test error."""
     for name, rows in by_weight(study).items():
         stable = rows.groupby("weight").filter(lambda some: (some.status == "ok").all())
-        verdict, ours = dip(stable, "weight")
-        title = f"{name}'s test error falls and then rises with λ (Figure 4)"
-        yield Claim(title, verdict, f"λ = {ours}")
+        yield from dip(f"{name}, as λ grows", stable, "weight", "λ =")
 
 
 def weight_table(study: Study) -> Table:
@@ -141,9 +139,7 @@ def fit_table(study: Study) -> Table:
 
 def depths(study: Study) -> Iterator[Claim]:
     for case, rows in study.rows.groupby("case", sort=False):
-        verdict, ours = dip(rows, "depth")
-        title = f"{case}: the test error falls and then rises (Figure 2)"
-        yield Claim(title, verdict, f"Depth {ours}")
+        yield from dip(case, rows, "depth", "Depth")
 
 
 def margin_errors(study: Study) -> Iterator[Claim]:

@@ -72,6 +72,8 @@ def test_a_config_is_valid_and_runs_at_toy_size(name, cli, toy_data, monkeypatch
     toy |= {"data.size": 16} if "data.folds" in written else {}
     if "data.features" in written:
         toy["data.image_size"] = 28
+    if written.get("model.name") == "lcn":
+        toy["model.width"] = 0.02
     if "sweep.model.units" in written:
         toy["model.units"] = 4
     if any("model.width" in case for case in written.get("cases", ())):

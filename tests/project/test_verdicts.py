@@ -26,7 +26,7 @@ def test_the_verdict_on_the_weight_follows_its_largest(scripts, bend, verdict):
     study = evidence.Study("sun_mnist_weights")
     study.rows["test_error"] = 0.005 + 1e-5 * study.rows.seed + bend * (study.rows.weight == 30)
     study.rows["status"] = "ok"
-    assert next(sun.weights(study)).verdict == verdict
+    assert next(c for c in sun.weights(study) if "rises" in c.claim).verdict == verdict
 
 
 def test_diverged_runs_do_not_make_the_rise_of_a_dip(scripts):

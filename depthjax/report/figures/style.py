@@ -161,9 +161,9 @@ def log_scale(axes: Axes, name: str = "x", ticks: Sequence[float] = ()) -> None:
     axis = getattr(axes, f"{name}axis")
     low, high = axis.get_view_interval()
     room = axis.get_tick_space()  # about how many labels fit
-    characters = sum(len(f"{tick:,.10g}") for tick in ticks) if name == "x" else 0
-    if 0 < len(ticks) <= min(6, room + 1) and characters <= 4 * (room + 1):
-        axis.set_major_locator(ticker.FixedLocator(ticks))
+    if 0 < len(ticks) <= min(6, room + 1):
+        is_crowded = sum(len(f"{tick:,.10g}") for tick in ticks) > 4 * (room + 1)
+        axis.set_major_locator(ticker.FixedLocator(ticks[::2] if is_crowded else ticks))
     else:
         is_fine = math.log10(high / low) < min(2.5, max(1.2, room / 3))
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if is_fine else (1,)))

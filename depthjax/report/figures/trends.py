@@ -136,7 +136,7 @@ def _draw_series(
     means = 100 * np.array([one.mean for one in found])
     ends = 100 * np.array([(np.nan, np.nan) if one.is_rough else one.interval() for one in found]).T
 
-    moved = axes.transData + ScaledTranslation(series.offset / 7, 0, axes.figure.dpi_scale_trans)
+    moved = axes.transData + ScaledTranslation(series.offset / 6, 0, axes.figure.dpi_scale_trans)
     options: dict[str, Any] = series.style | {"transform": moved}
     axes.errorbar(places, means, np.abs(ends - means), capsize=1.5, elinewidth=0.9, **options)
     dots, stalled = rows if show_runs else rows[:0], rows[rows.status == "not_converged"]
