@@ -34,6 +34,7 @@ JUDGES = {  # for each table of verdicts, the functions that judge and the study
     "depth": [(sun.depths, "sun_depth")],
     "margin error": [(sun.margin_errors, "sun_depth")],
     "faces": [(kabkab.faces, "kabkab_faces"), (kabkab.transfer, "kabkab_faces")],
+    "full width": [(kabkab.faces, "kabkab_full_lfw")],
     "two classes": [(kabkab.two_classes, "kabkab_cifar")],
     "dropout": [(kabkab.dropout, "kabkab_dropout")],
     "suspects": [(recipes.suspects, "kabkab_recipes")],

@@ -53,7 +53,6 @@ def faces(study: Study) -> Iterator[Claim]:
     rows = converged(study).replace({"source": SETS, "test_set": SETS})
     own = dict(list(rows[rows.is_own].groupby("source", sort=False)))
     least, most = rows["size"].agg(["min", "max"])
-    last = rows[rows["size"] == most]
 
     falls = {
         s: difference(r[r["size"] == most], r[r["size"] == least], GAP) for s, r in own.items()
@@ -71,6 +70,16 @@ def faces(study: Study) -> Iterator[Claim]:
     title = "On LFW, Δ is at most 5 from about 1,500 examples on (Figure 2)"
     yield Claim(title, verdict, f"Δ at {most:,}, {listed(gaps)}")
 
+    yield exponent(rows[~rows.is_own], "Tested on other face sets")
+    yield exponent(rows[rows.is_own], "Tested on the same face set")
+
+
+def transfer(study: Study) -> Iterator[Claim]:
+    """Judge the claims that need networks trained on several sets."""
+    rows = converged(study).replace({"source": SETS, "test_set": SETS})
+    own, most = dict(list(rows[rows.is_own].groupby("source", sort=False))), rows["size"].max()
+    last = rows[rows["size"] == most]
+
     easier = {s: difference(own["LFW"], own[s], GAP) for s in own if s != "LFW"}
     yield below_zero("LFW is the easier set (Figure 3)", "Δ of LFW − Δ of ", easier)
 
@@ -81,13 +90,6 @@ def faces(study: Study) -> Iterator[Claim]:
     lead = f"Δ trained on the set itself − Δ trained on the others, at {most:,}, on "
     yield below_zero("Training on another set gives a larger Δ (Figure 4)", lead, costs)
 
-    yield exponent(rows[~rows.is_own], "Tested on other face sets")
-    yield exponent(rows[rows.is_own], "Tested on the same face set")
-
-
-def transfer(study: Study) -> Iterator[Claim]:
-    rows = converged(study).replace({"source": SETS, "test_set": SETS})
-    last = rows[rows["size"] == rows["size"].max()]
     kl = {
         (SETS[d["source"]], SETS[d["test_set"]]): np.mean(d["forward"] + d["backward"])
         for d in study.report["divergences"]

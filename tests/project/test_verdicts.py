@@ -17,7 +17,7 @@ def test_the_verdict_on_the_easier_set_follows_the_sign(scripts, added, verdict)
     evidence, kabkab, _ = scripts
     study = evidence.Study("kabkab_faces")
     study.rows.loc[study.rows.source == "lfw", "balanced_gap"] += added
-    assert next(c for c in kabkab.faces(study) if "Figure 3" in c.claim).verdict == verdict
+    assert next(c for c in kabkab.transfer(study) if "Figure 3" in c.claim).verdict == verdict
 
 
 @pytest.mark.parametrize(("bend", "verdict"), [(0.1, "holds"), (-0.1, "does not hold")])
