@@ -25,7 +25,7 @@ from depthjax.store import files
 from depthjax.store.folder import RunFolder
 
 GAMMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
-KEPT = ("unfinished", "cells", "comparisons", "complexity", "curves")  # of the report
+REPORT_KEYS = ("unfinished", "cells", "comparisons", "complexity", "curves")
 FIGURES = {  # how the names of each kind of study's main figures begin
     "sun": ("error_by_depth", "error_by_weight", "tuning_validation", "margins"),
     "kabkab": ("gap_by", "gap_across.", "gap_across_by_beta", "transfer"),
@@ -75,7 +75,7 @@ if __name__ == "__main__":
         shutil.copy(path, home)
     each_run(folder, results).to_csv(home / "runs.csv", index=False, float_format="%.9g")
     records = results.records.values()
-    kept = {key: report[key] for key in KEPT}
+    kept = {key: report[key] for key in REPORT_KEYS}
     if tried := certificates.TRIED.get(home.name):
         kept["certified"] = depthjax.certify(folder.path, certificates.DELTA, tried=tried)
     at_once = min(results.manifest.config.get("compute.workers", host.cores()), len(records))

@@ -26,7 +26,7 @@ REPORTED = -1.5  # the power of depth that has been reported for unscaled networ
 
 
 def _lowest(trials: pd.DataFrame) -> float:
-    """Return the log of the rate at which a parabola through the best three trials is lowest."""
+    """Return the best log rate, from a parabola through the best trial and its two neighbours."""
     trials = trials.dropna(subset="score").sort_values("learning_rate")
     x, y = np.log(trials.learning_rate.to_numpy()), np.log(trials.score.to_numpy())
     if (at := int(y.argmin())) in (0, len(y) - 1):
