@@ -151,8 +151,7 @@ def test_cifar_is_read_from_its_archive(serve, tmp_path):
 @pytest.fixture
 def prepare(tmp_path, monkeypatch):
     """Prepares tfds:specks from its features and the examples of each split."""
-    import tensorflow_datasets as tfds
-
+    tfds = pytest.importorskip("tensorflow_datasets")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
 
@@ -209,6 +208,12 @@ def test_tfds_without_tensorflow_or_a_network(prepare, train, monkeypatch):
     monkeypatch.setitem(sys.modules, "array_record", None)
     with pytest.raises(InputError, match="array_record, and that package is not installed"):
         load("tfds:specks")
+
+
+def test_a_missing_tfds_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    with pytest.raises(InputError, match="tfds:mnist needs tensorflow-datasets"):
+        load("tfds:mnist")
 
 
 def test_tfds_features_of_every_kind(prepare, monkeypatch):

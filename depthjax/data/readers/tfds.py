@@ -24,6 +24,11 @@ _LOCK = threading.Lock()  # images are decoded in threads, which TFDS's readers 
 
 def read_tfds(name: str, options: ReadingOptions) -> Dataset | Catalogue:
     """Read the set from `$TFDS_DATA_DIR`, preparing it first if it is not there yet."""
+    if not importlib.util.find_spec("tensorflow_datasets"):
+        raise InputError(
+            f"tfds:{name} needs tensorflow-datasets, which is not installed. "
+            "depthjax installs it on Python 3.11 to 3.14."
+        )
     import tensorflow_datasets as tfds
 
     origin, builder = f"tfds:{name}", _prepared(name)
