@@ -133,7 +133,7 @@ def _tau(a: Split, b: Split, size: int, delta: float, notes: list[str]) -> dict[
     """Train a logistic regression to tell the sets apart, and bound its errors on unused halves."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
     doubts = set()
 
@@ -151,7 +151,9 @@ def _tau(a: Split, b: Split, size: int, delta: float, notes: list[str]) -> dict[
         return with_squares(train), with_squares(test)
 
     (train_a, test_a), (train_b, test_b) = halves(a), halves(b)
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, class_weight="balanced"))
+    # Shrinking the inputs acts as C = 0.1, a parameter that scikit-learn 1.10 has deprecated.
+    shrink = FunctionTransformer(lambda inputs: np.sqrt(0.1) * inputs)
+    model = make_pipeline(StandardScaler(), shrink, LogisticRegression(class_weight="balanced"))
     with warnings.catch_warnings(action="ignore"):  # an unconverged classifier still gives a bound
         model.fit(np.vstack([train_a, train_b]), np.repeat([0, 1], [len(train_a), len(train_b)]))
     errors = np.array([model.predict(test_a).sum(), (1 - model.predict(test_b)).sum()])

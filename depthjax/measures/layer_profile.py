@@ -112,7 +112,7 @@ def fit_probe(features: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray]
     from sklearn.preprocessing import StandardScaler
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        probe = make_pipeline(StandardScaler(), LogisticRegression(C=1.0, max_iter=300))
+        probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300))
         return probe.fit(features, labels).predict
 
 
