@@ -81,6 +81,9 @@ def test_format_2_checkpoints_resume_with_the_state_of_their_callbacks(cli, tmp_
             for key in ("train.learning_rate", "train.steps"):
                 expected[key] = expected[key].mask(expected.case == "bayes")
         found = pd.read_csv(folder / name)[expected.columns]
+        if jax.__version__ != "0.10.2":  # another JAX traces the user's module to another id
+            is_own = expected.run_id == "ed6d3ca2176f2dad"
+            expected["run_id"] = expected.run_id.mask(is_own, found.run_id)
         pd.testing.assert_frame_equal(found, expected, atol=1e-4)
     assert depthjax.load_run(folder, "ab80").record["kept_step"] == 15
     assert depthjax.load_run(folder, "ee85").record["pick_to_learn"]["picks"] == [4, 8, 12, 16]

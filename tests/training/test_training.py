@@ -125,7 +125,11 @@ def test_a_users_own_module_loss_optimiser_and_arrays(train, tmp_path):
 
 @pytest.mark.parametrize("case", json.loads((ROOT / "tests" / "released.json").read_text()))
 def test_released_configs_keep_their_ids_and_results(case, train, tmp_path):
-    """released.json is what version 0.1.0 gave."""
+    """released.json is what version 0.1.0 gave.
+
+    `l1_limit` and `rademacher` are in separate cases. The limit gives many units the same norm, so
+    rounding would decide which of them is the largest, which is the one that the bound penalises.
+    """
     (row,) = train(case["config"]).itertuples()
     run = depthjax.load_run(tmp_path / "out", row.run_id)
     assert (row.run_id, row.steps) == (case["run_id"], case["steps"])
