@@ -92,7 +92,7 @@ class AveragePool final : public Layer {
   explicit AveragePool(const Geometry& geometry)
       : geometry_(geometry), row_sums_(geometry.input.row_size()) {}
 
-  void forward(const float* input, Index images, float* output, Prefetcher&) override {
+  void forward(const float* input, Index images, float* output, Prefetcher& prefetcher) override {
     const auto [shape, pooled, down, across] = geometry_;
     const Index channels = shape.channels, length = shape.row_size();
     float* sums = row_sums_.data();
@@ -101,6 +101,7 @@ class AveragePool final : public Layer {
         sum_arrays(input, length, Extent(down, row, shape.height), share(down, row, shape.height),
                    sums);
         for (Index column = 0; column < pooled.width; ++column, output += channels) {
+          prefetcher.advance();
           sum_arrays(sums, channels, Extent(across, column, shape.width),
                      share(across, column, shape.width), output);
         }
@@ -109,7 +110,7 @@ class AveragePool final : public Layer {
   }
 
   void backward(const float*, const float* output_gradient, Index images, float* input_gradient,
-                Prefetcher&) override {
+                Prefetcher& prefetcher) override {
     const auto [shape, pooled, down, across] = geometry_;
     const Index channels = shape.channels, length = shape.row_size();
     float* sums = row_sums_.data();
@@ -118,6 +119,7 @@ class AveragePool final : public Layer {
       for (Index row = 0; row < pooled.height; ++row) {
         row_sums_.clear();
         for (Index column = 0; column < pooled.width; ++column, output_gradient += channels) {
+          prefetcher.advance();
           spread_to_arrays(output_gradient, channels, Extent(across, column, shape.width),
                            share(across, column, shape.width), sums);
         }

@@ -7,7 +7,7 @@
 
 namespace depthjax {
 
-// Fetches the next images into the cache while the current ones are multiplied. It fetches a few
+// Fetches the next images into the cache while the current ones are computed. It fetches a few
 // lines at each call of `advance`, since a long burst would stall the core. The pace follows from
 // how often `advance` was called for the previous images.
 class Prefetcher {

@@ -14,6 +14,7 @@
 #include "channelwise.h"
 #include "direct.h"
 #include "layer.h"
+#include "pooled_gradient.h"
 #include "pooling.h"
 #include "response_norm.h"
 #include "shards.h"
@@ -139,8 +140,11 @@ class GroupWorker : public ShardWorker {
   virtual void prefetch(const Group& current, const Group& next) = 0;
   virtual void run_group(const Group& group, Index shard) = 0;
 
-  void fetch(const Group& group, const float* maps, const Shape& shape) {
-    prefetcher_.add(group.in(maps, shape), group.images * shape.size());
+  template <class Element>
+  void fetch(const Group& group, const Element* maps, const Shape& shape) {
+    static_assert(sizeof(Element) == sizeof(float));
+    prefetcher_.add(reinterpret_cast<const float*>(group.in(maps, shape)),
+                    group.images * shape.size());
   }
 
   Buffer group_buffer(const Shape& shape) const {
@@ -182,6 +186,7 @@ class ForwardWorker final : public GroupWorker {
  private:
   void prefetch(const Group&, const Group& next) override {
     fetch(next, pass_.results.output, stage_.output());
+    fetch(next, pass_.results.winners, stage_.output());
     fetch(next, pass_.results.activation, stage_.input());
     fetch(next, pass_.operands.shortcut, stage_.input());
     fetch(next, pass_.operands.input, stage_.input());
@@ -278,16 +283,26 @@ class BackwardWorker final : public GroupWorker {
         activated_(group_buffer(stage_.input())),
         activated_gradient_(group_buffer(stage_.input())),
         unpooled_gradient_(group_buffer(stage_.layer.output)),
-        output_gradient_(group_buffer(stage_.output())) {}
+        output_gradient_(group_buffer(stage_.output())) {
+    if (pass.gradients.kernel && !pass.passes_layer() && stage_.pool &&
+        PooledKernelGradient::suits(stage_.layer, *stage_.pool)) {
+      pooled_gradient_.emplace(stage_.layer, *stage_.pool);
+    }
+  }
 
   void run(Index shard) override {
     GroupWorker::run(shard);
-    if (pass_.gradients.kernel) layer_->take_kernel_gradient(pass_.kernel_gradient_of(shard));
+    if (pooled_gradient_) {
+      pooled_gradient_->take(pass_.kernel_gradient_of(shard));
+    } else if (pass_.gradients.kernel) {
+      layer_->take_kernel_gradient(pass_.kernel_gradient_of(shard));
+    }
   }
 
  private:
   void prefetch(const Group& current, const Group& next) override {
     fetch(next, pass_.result_gradients.output, stage_.output());
+    fetch(next, pass_.results.winners, stage_.output());
     if (pass_.results.mean) fetch(next, pass_.results.output, stage_.output());
     fetch(next, pass_.results.activation, stage_.input());
     fetch(next, pass_.operands.input, stage_.input());
@@ -309,12 +324,16 @@ class BackwardWorker final : public GroupWorker {
       activation_.forward(input, nullptr, count, activated_.data());
       activated = activated_.data();
     }
+    const std::int32_t* winners = group.in(pass_.results.winners, stage_.output());
+    if (pooled_gradient_) {
+      pooled_gradient_->add(activated, winners, gradient, group.images, prefetcher_);
+      return;
+    }
     float* activated_gradient =
         stage_.activates && pass_.passes_layer() ? activated_gradient_.data() : input_gradient;
     if (stage_.pool) {
       float* to = layer_ ? unpooled_gradient_.data() : activated_gradient;
-      max_pool_backward(*stage_.pool, group.in(pass_.results.winners, stage_.output()), gradient,
-                        group.images, to);
+      max_pool_backward(*stage_.pool, winners, gradient, group.images, to);
       gradient = to;
     }
     if (layer_)
@@ -346,6 +365,7 @@ class BackwardWorker final : public GroupWorker {
   Bias bias_;
   const MomentGradient moments_;
   const Buffer activated_, activated_gradient_, unpooled_gradient_, output_gradient_;
+  std::optional<PooledKernelGradient> pooled_gradient_;  // does the layer's work where it suits
 };
 
 inline void BackwardPass::run(const ThreadPool& pool) {

@@ -127,6 +127,22 @@ def test_random_winograd_convolutions(shape, size, features, padding, constant):
     assert_agrees_with_lax(Stage(layer=Convolution((1, 1), padding)), operands, constant)
 
 
+@settings(max_examples=6)
+@given(
+    st.tuples(st.integers(1, 4), st.integers(7, 14), st.integers(7, 14), st.just(3)),
+    CHANNELS,
+    PADDINGS,
+    pools("max").filter(lambda pool: pool.step > 1),
+)
+# Several bands and shards. Among many more windows, rounding would decide some near tie.
+@example((5, 32, 32, 3), 8, ((2, 2), (2, 2)), arch.Pool("max", 3, 2))
+@example((2, 8, 9, 3), 5, ((6, 0), (0, 6)), arch.Pool("max", 2))
+def test_random_first_layers_with_max_pooling(shape, features, padding, pool):
+    operands = draw_operands(np.random.default_rng(0), shape, (5, 5, features), bias=True)
+    stage = Stage(layer=Convolution((1, 1), padding), max_pool=pool)
+    assert_agrees_with_lax(stage, operands, constant=("input",))
+
+
 @settings(max_examples=24)
 @given(
     st.tuples(st.sampled_from([1, 3, 21]), st.integers(7, 12), st.integers(7, 12), CHANNELS),
