@@ -23,7 +23,8 @@ from evidence import HOME, Claim, Study, Table
 from depthjax.report.text_table import TextTable
 
 PAGES = "README.md", "docs/claims.md", "docs/certify.md"
-JUDGES = {  # for each table of verdicts, the functions that judge and the study that each reads
+FULL_WIDTH = "kabkab_full_lfw", "kabkab_full_utkface"
+JUDGES = {  # for each table of verdicts, the functions that judge and the studies that each reads
     "penalties": [
         (sun.penalties, "sun_mnist"),
         (sun.full_recipe, "sun_cifar_penalties"),
@@ -33,8 +34,12 @@ JUDGES = {  # for each table of verdicts, the functions that judge and the study
     "fair": [(fair.against_cross_entropy, "fair_losses")],
     "depth": [(sun.depths, "sun_depth")],
     "margin error": [(sun.margin_errors, "sun_depth")],
-    "faces": [(kabkab.faces, "kabkab_faces"), (kabkab.transfer, "kabkab_faces")],
-    "full width": [(kabkab.faces, "kabkab_full_lfw")],
+    "faces": [
+        (kabkab.faces, "kabkab_faces"),
+        (kabkab.transfer, "kabkab_faces"),
+        (kabkab.nearness, "kabkab_faces"),
+    ],
+    "full width": [(kabkab.faces, *FULL_WIDTH), (kabkab.transfer, *FULL_WIDTH)],
     "two classes": [(kabkab.two_classes, "kabkab_cifar")],
     "dropout": [(kabkab.dropout, "kabkab_dropout")],
     "suspects": [(recipes.suspects, "kabkab_recipes")],
@@ -50,7 +55,7 @@ def tables() -> dict[str, Table]:
     study = functools.cache(Study)
     header = [field.capitalize() for field in Claim._fields]
     verdicts = {
-        part: (header, [list(claim) for judge, name in judges for claim in judge(study(name))])
+        part: (header, [list(claim) for judge, *read in judges for claim in judge(study(*read))])
         for part, judges in JUDGES.items()
     }
     collected = {path.parent.name for path in HOME.glob("*/report.json")}

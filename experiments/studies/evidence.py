@@ -24,18 +24,21 @@ Table = tuple[list[str], list[list[str]]]  # the header and the rows
 
 
 class Study:
-    def __init__(self, name: str) -> None:
+    """A collected study. The rows of `more` studies are added to its own."""
+
+    def __init__(self, name: str, *more: str) -> None:
         self.name, self.home = name, HOME / name
         self.report: dict[str, Any] = json.loads((self.home / "report.json").read_bytes())
         runs = self.read("runs").set_index("run_id")
         runs["margin_error"] = runs.filter(like="margin_error").mean(axis=1)
         rows = self.read("results").join(runs, "run_id")
         own = rows.groupby("run_id").test_set.transform("first")
-        self.rows = rows.assign(
+        rows = rows.assign(
             source=own,
             is_own=own == rows.test_set,
             balanced_gap=rows.balanced_test_error - rows.train_error,
         )
+        self.rows = pd.concat([rows, *(Study(other).rows for other in more)], ignore_index=True)
 
     def read(self, table: str) -> pd.DataFrame:
         rows = pd.read_csv(self.home / f"{table}.csv", dtype={"run_id": str})
@@ -50,6 +53,7 @@ _KEYS = (
     ".size",
     ".penalty",
     ".weight",
+    ".weight_decay",
     ".dropout",
     ".shortcuts",
     ".units",

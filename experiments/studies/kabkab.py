@@ -90,6 +90,11 @@ def transfer(study: Study) -> Iterator[Claim]:
     lead = f"Δ trained on the set itself − Δ trained on the others, at {most:,}, on "
     yield below_zero("Training on another set gives a larger Δ (Figure 4)", lead, costs)
 
+
+def nearness(study: Study) -> Iterator[Claim]:
+    """For each test set, compare the two other sets as sources. This needs three sets."""
+    rows = converged(study).replace({"source": SETS, "test_set": SETS})
+    last = rows[rows["size"] == rows["size"].max()]
     kl = {
         (SETS[d["source"]], SETS[d["test_set"]]): np.mean(d["forward"] + d["backward"])
         for d in study.report["divergences"]
