@@ -30,6 +30,7 @@ JUDGES = {  # for each table of verdicts, the functions that judge and the studi
         (sun.full_recipe, "sun_cifar_penalties"),
         (sun.penalties, "sun_cifar"),
     ],
+    "against tuned": [(sun.against_tuned, "sun_cifar_tuned")],
     "weight": [(sun.weights, "sun_mnist_weights")],
     "fair": [(fair.against_cross_entropy, "fair_losses")],
     "depth": [(sun.depths, "sun_depth")],
@@ -73,6 +74,8 @@ def tables() -> dict[str, Table]:
         "weights": sun.weight_table(study("sun_mnist_weights")),
         "choice": sun.choice_table(study("sun_cifar_weights")),
         "fit": sun.fit_table(study("sun_cifar_penalties")),
+        "short recipe": sun.tuned_table(study("sun_cifar_tuned")),
+        "short trials": sun.trial_table(study("sun_cifar_tuned")),
         "depths": sun.depth_table(study("sun_depth")),
         "baseline": (
             ["Set", "Network's error", "Network's Δ", "Logistic error", "Logistic Δ"],

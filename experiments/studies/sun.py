@@ -12,6 +12,7 @@ from evidence import (
     Table,
     below_zero,
     by_unit,
+    compared,
     difference,
     dip,
     means,
@@ -134,6 +135,33 @@ def fit_table(study: Study) -> Table:
     return ["Loss", "Training error", "Gap"], [
         ["C", *means(rows[rows.penalty == "none"], "train_error", "gap", digits=2)],
         *([name, *(points(d[name], comparisons=2, digits=2) for d in (fit, gap))] for name in fit),
+    ]
+
+
+def against_tuned(study: Study) -> Iterator[Claim]:
+    """Check that the short recipe shows the gain, and then set the penalties against a tuned C."""
+    untuned = study.rows[study.rows.case != "C, tuned"]
+    title = "The penalties err less than the untuned C"
+    yield below_zero(title, "", against_plain(untuned, "test_error"), 2)
+    for row in study.report["comparisons"]:
+        if row["cell"] != "C":
+            yield compared(f"{row['cell']} errs less than the tuned C", row)
+
+
+def tuned_table(study: Study) -> Table:
+    return ["Loss", "Training error", "Test error"], [
+        [case, *means(rows, "train_error", "test_error", digits=2)]
+        for case, rows in study.rows.groupby("case", sort=False)
+    ]
+
+
+def trial_table(study: Study) -> Table:
+    """The validation error of each trial of C, with a row for each learning rate."""
+    trials = study.read("tuning").query("case == 'C, tuned'")
+    errors = trials.pivot(index="learning_rate", columns="weight_decay", values="validation_error")
+    return ["Learning rate", *(f"Decay {decay:g}" for decay in errors)], [
+        [f"{rate:g}", *("diverged" if pd.isna(error) else f"{100 * error:.2f}" for error in row)]
+        for rate, row in errors.iterrows()
     ]
 
 
